@@ -12,6 +12,21 @@ namespace {
 // long.
 constexpr duration unpin_patience = std::chrono::seconds(1);
 
+// One question to the driver answers for a whole allocation, and may spare waking a worker.
+void drop_pinned(core& owner, std::vector<address_range>& ranges) {
+  if (ranges.empty()) return;
+  const bound_thread bound(*owner.seam);
+  memory_region region;
+  if (owner.seam->locate(reinterpret_cast<const void*>(ranges.front().begin), region) !=
+          status::ok ||
+      region.type != memory_type::pinned) {
+    return;
+  }
+  std::erase_if(ranges, [&](const address_range& each) {
+    return region.holds(each.begin) && region.holds(each.begin + each.bytes - 1);
+  });
+}
+
 // A job may start at any moment, so it looks for quiet again before each piece.
 void unpin_when_quiet(core& owner, pinnings left, instant limit, std::function<void()> then) {
   when_quiet(owner, limit - clock::now(),
@@ -44,6 +59,7 @@ bool bulk_mover::pins_first(const std::shared_ptr<transfer>& request) {
   // Pinning and unpinning hold up the jobs that are running, so beside those one thread stages.
   if (request->policy == copy_policy::least_cpu && request->may_pin_in_place && is_quiet(owner_)) {
     ranges = worth_pinning(*request);
+    drop_pinned(owner_, ranges);
   }
   if (reused.empty() && ranges.empty()) return false;
   return owner_.post([this, request, reused = std::move(reused), ranges = std::move(ranges)] {

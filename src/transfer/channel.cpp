@@ -57,6 +57,7 @@ void channel::destroy_streams() noexcept {
 void channel::add(std::shared_ptr<transfer> request, pump_result& result) {
   entry& added = entries_.emplace_back(owner_, std::move(request));
   added.place = std::prev(entries_.end());
+  total_bytes_ += added.request->total_bytes;
   added.claim = {added.request->urgency, added.request->total_bytes, arrivals_++};
   requeue(added);
   finish_if_over(added, result);
@@ -209,7 +210,7 @@ bool channel::cut_staged(pump_result& result) {
   if (staged_turns_.empty() || slot_count_ == most_slots) return false;
   entry& from = staged_turns_.next();
   const staging_plan plan =
-      plan_staging(from.request->total_bytes, from.request->policy, ring_bytes_, most_threads_);
+      plan_staging(total_bytes_, from.request->policy, ring_bytes_, most_threads_);
   const std::size_t wanted = std::min(plan.chunk_bytes, from.rest.bytes_left());
   const bool is_busy = slot_count_ != 0;
   if (is_busy && slot_bytes_ + wanted > ring_bytes_) return false;
@@ -329,6 +330,7 @@ void channel::finish_if_over(entry& each, pump_result& result) {
   result.afterwards.emplace_back([request = each.request, failure = each.failure] {
     std::exchange(request->done, nullptr)(failure);
   });
+  total_bytes_ -= each.request->total_bytes;
   entries_.erase(each.place);
 }
 

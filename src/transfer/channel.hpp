@@ -92,6 +92,7 @@ class channel {
 
   // Transfers are bounded by the job budget, and chunks by the streams and by ring_bytes_.
   std::list<entry> entries_;
+  std::size_t total_bytes_ = 0;  // Of entries_.
   std::uint64_t arrivals_ = 0;
   turn_order<entry> direct_turns_;
   turn_order<entry> staged_turns_;

@@ -51,7 +51,7 @@ void store_choice::note(bool was_cached, std::size_t bytes, duration busy) {
   if (was_cached != uses_cache_) return;
   // The first passes over the ring only bring it into the cache, or take it out.
   seen_bytes_ += bytes;
-  if (seen_bytes_ <= 2 * ring_bytes_) return;
+  if (seen_bytes_ <= 8 * ring_bytes_) return;
   timed_bytes_ += bytes;
   busy_ += busy;
   if (timed_bytes_ < 3 * ring_bytes_) return;
@@ -76,8 +76,9 @@ void store_choice::note(bool was_cached, std::size_t bytes, duration busy) {
 link_pace::link_pace(heading way) : bytes_per_ns_(way == heading::within_device ? 1500 : 56) {}
 
 duration link_pace::next_look(std::size_t bytes, duration overdue, copy_policy policy) const {
-  const duration least = policy == copy_policy::least_cpu ? 50us : 3us;
-  const duration usual = std::min<duration>(expected(bytes) / 6, 1ms);
+  const bool is_frugal = policy == copy_policy::least_cpu;
+  const duration least = is_frugal ? 50us : 3us;
+  const duration usual = std::min<duration>(expected(bytes) / 6, is_frugal ? 4ms : 1ms);
   return std::clamp<duration>(std::max(usual, overdue / 4), least, 10ms);
 }
 

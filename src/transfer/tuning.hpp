@@ -20,6 +20,7 @@ struct staging_plan {
   unsigned threads;
 };
 
+/// `total_bytes` counts all the transfers that go the same way, as their chunks overlap.
 staging_plan plan_staging(std::size_t total_bytes, copy_policy policy, std::size_t ring_bytes,
                           unsigned most_threads);
 

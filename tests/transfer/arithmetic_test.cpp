@@ -124,12 +124,12 @@ TEST(staging, settles_on_the_faster_stores_and_follows_a_change) {
   store_choice stores(64 * mib);
   for (const bool is_cache_faster : {true, false, true}) {
     int right = 0;
-    for (int chunk = 0; chunk < 10'000; ++chunk) {
+    for (int chunk = 0; chunk < 20'000; ++chunk) {
       const bool is_right = stores.uses_cache() == is_cache_faster;
       stores.note(stores.uses_cache(), 8 * mib, is_right ? 800us : 1000us);
-      right += chunk >= 5000 && is_right ? 1 : 0;
+      right += chunk >= 10'000 && is_right ? 1 : 0;
     }
-    EXPECT_GT(right, 4850);
+    EXPECT_GT(right, 9700);
   }
 }
 

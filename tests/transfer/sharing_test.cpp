@@ -224,6 +224,24 @@ TEST(sharing, pinning_in_place_gives_way_to_a_job_that_starts_meanwhile) {
   EXPECT_TRUE(test.contents(device) == source);
 }
 
+TEST(sharing, transfers_that_wait_together_are_cut_as_one_large_one) {
+  gate link;
+  rig test({}, [&](std::string_view call) {
+    if (call == "copy") link.pass();
+    return status::ok;
+  });
+  const bytes source = sample_bytes(4 * mib);
+  device_buffer<std::uint8_t> device(test.gpu, 17 * source.size());
+  job_set copies;
+  for (std::size_t i = 0; i < 17; ++i) {
+    copies.add(test.gpu.copy(device.subspan(i * source.size(), source.size()), source));
+    link.await_arrivals(1);
+  }
+  link.open();
+  while (auto ended = copies.next()) ended->job.get();
+  EXPECT_LE(test.seam->copies, 8 + 2 * 16) << "a lone copy of this size has 8 chunks";
+}
+
 TEST(sharing, scopes_may_outlive_the_runtime) {
   const auto seam = std::make_shared<scripted_driver>();
   std::optional<runtime> gpu(std::in_place, on_host(), seam);
