@@ -66,8 +66,11 @@ void learn_length(kind_history& history, const pace& how, duration last_busy, du
   duration length = last_busy;
   if (is_nap(last_busy, how)) {
     // It ended during the nap, nobody knows when. Wake earlier, by more each time that happens.
+    // A wake-up that was itself late shows nothing, unless the next ones are late too.
+    const std::uint32_t excused = found_done >= how.expected ? 3 : 0;
     const std::uint32_t misses = std::min(history.overslept.fetch_add(1, relaxed), 10U);
-    length = std::max(last_busy, std::min(how.expected, found_done) - 8us * (1 << (2 * misses)));
+    const duration earlier = misses < excused ? 0us : 8us * (1 << (2 * (misses - excused)));
+    length = std::max(last_busy, std::min(how.expected, found_done) - earlier);
   } else {
     history.overslept.store(0, relaxed);
   }

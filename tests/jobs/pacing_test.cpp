@@ -50,6 +50,17 @@ TEST(pacing, a_kind_that_becomes_quick_is_soon_caught_on_time_again) {
   EXPECT_LE(imagine_wait(history, 10us).added, 1us);
 }
 
+TEST(pacing, one_late_wake_up_does_not_shorten_the_next_naps) {
+  kind_history history;
+  for (int i = 0; i < 40; ++i) imagine_wait(history, 1ms);
+  const duration before = expected_length(history);
+  const pace how{wait_mode::adaptive, before, 30us, 1};
+  learn_length(history, how, 0us, before + 50us);
+  EXPECT_EQ(expected_length(history), before);
+  for (int i = 0; i < 5; ++i) learn_length(history, how, 0us, before + 50us);
+  EXPECT_LT(expected_length(history), before);
+}
+
 TEST(pacing, an_unknown_length_costs_few_polls_and_a_bounded_delay) {
   for (const unsigned streams : {1, 100}) {
     for (duration length = 5us; length < 1s; length = length * 3 / 2) {
