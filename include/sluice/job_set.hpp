@@ -53,7 +53,8 @@ class job_set {
   std::size_t size() const { return jobs_.size(); }
   bool empty() const { return jobs_.empty(); }
 
-  /// Waits for whichever job ends next. Returns nothing only if the set is empty.
+  /// Waits for whichever job ends next. Returns nothing only if the set is empty. Meanwhile this
+  /// thread may copy the results of the set's jobs out, and destroy their functions and arguments.
   std::optional<finished> next() {
     return next_until(std::chrono::steady_clock::time_point::max());
   }

@@ -11,6 +11,7 @@
 #include "jobs/managed_arguments.hpp"
 #include "jobs/run.hpp"
 #include "jobs/thread_role.hpp"
+#include "memory/host_copy.hpp"
 
 namespace sluice::detail {
 namespace {
@@ -91,8 +92,36 @@ void check_job(const core& owner, const job& record) {
   if (has_managed) check_managed(owner, record.arguments);
 }
 
+// A small input is likely to be out of the cache, and can be on its way during the bookkeeping.
+void prefetch_inputs(const job& record) {
+  std::size_t left = 4096;
+  for (const argument& each : record.arguments) {
+    if (each.where != place::host || !reads(each.mode) || each.data == nullptr) continue;
+    const std::size_t bytes = std::min(each.bytes, left);
+    prefetch_for_copy(each.data, bytes);
+    left -= bytes;
+  }
+}
+
 bool makes_anything(const job& record) {
   return std::ranges::any_of(record.arguments, &argument::is_new);
+}
+
+// A launch costs least on the thread that will wait for it.
+void hand_over(core& owner, run& alone, const job* record) {
+  thread_role& role = this_thread_role;
+  const bool did_wait_at_once = std::exchange(role.waits_at_once, false);
+  if (role.awaited == record) {
+    role.awaited = nullptr;
+    owner.workers.set_aside(alone);
+  } else if (owner.streams.in_use() != 0) {
+    owner.workers.post(alone);
+  } else {
+    owner.workers.file(alone, next_step::work(did_wait_at_once ? expected_taker::submitter
+                                                               : expected_taker::nobody));
+    role.lone_job = record;
+    role.lone_job_posted_at = clock::now();
+  }
 }
 
 void place_alone(core& owner, job& record, demand& held) {
@@ -109,12 +138,7 @@ void place_alone(core& owner, job& record, demand& held) {
   owner.life.enter();
   alone.stage_in(record, alone.add(record, size));
   release_claim(record);
-  if (this_thread_role.awaited == &record) {
-    this_thread_role.awaited = nullptr;
-    owner.workers.set_aside(alone);
-  } else {
-    owner.workers.post(alone);
-  }
+  hand_over(owner, alone, &record);
 }
 
 void place_custom(core& owner, job& record, demand& held) {
@@ -213,6 +237,7 @@ void admit(core& owner, job& record, std::optional<demand> reserved) noexcept {
     if (owner.made_in.is_forked() || !owner.life.is_admitting()) throw *owner.refusal();
     if (record.after.empty()) {
       record.describe();
+      prefetch_inputs(record);
       check_job(owner, record);
       // The path of most small jobs, which takes no lock but the thread's own shard's.
       if (!reserved && record.kind->form != job_form::custom && !makes_anything(record) &&

@@ -42,6 +42,9 @@ class core : public std::enable_shared_from_this<core> {
 
   /// Why no job is admitted, if so.
   std::optional<error> refusal() const;
+  void refuse_if_forked() const {
+    if (made_in.is_forked()) throw *refusal();
+  }
   /// The error for jobs that have not started, once they are being cancelled.
   std::optional<error> cancellation() const;
   bool is_cancelling() const { return is_cancelling_.load(); }

@@ -24,6 +24,8 @@ constexpr duration lively_gap = 50us;
 constexpr duration least_sleep = 12us;
 // Polls this close together share a sweep.
 constexpr duration sweep_reach = 3us;
+// While launches wait, sweeps are this far apart, so that polling does not take half the watch.
+constexpr duration busy_sweep_gap = 25us;
 // With more tasks than this to poll, the watcher leaves lengthy work to others.
 constexpr std::size_t few_watched = 4;
 
@@ -67,7 +69,7 @@ void crew::file(task& which, next_step step) noexcept {
   const instant now = clock::now();
   lock_type lock(mutex_);
   park(which, step, now);
-  if (step.what == next_step::to_work) {
+  if (step.what == next_step::to_work && step.taker != expected_taker::collector) {
     if (now - last_post_ < lively_gap) lively_until_ = now + lively_gap;
     last_post_ = now;
   }
@@ -121,10 +123,10 @@ void crew::serve(member& self) {
     if (watcher_ == nullptr || (is_watcher_working() && now - watcher_left_at_ >= relieved_after)) {
       watcher_ = &self;
     }
-    if (watcher_ == &self && first_due() <= now + sweep_reach) {
+    if (watcher_ == &self && is_sweep_due(now)) {
       sweep(lock, now, due);
       if (is_stopping_) break;
-      now = clock::now();
+      swept_at_ = now = clock::now();
     }
     if (task* const which = choose(self, now)) {
       run_one(self, *which, lock, now);
@@ -135,6 +137,11 @@ void crew::serve(member& self) {
     }
   }
   current = nullptr;
+}
+
+bool crew::is_sweep_due(instant now) const {
+  if (first_due() > now + sweep_reach) return false;
+  return !ready_.has_brief() || watched_.size() <= few_watched || now >= swept_at_ + busy_sweep_gap;
 }
 
 void crew::sweep(lock_type& lock, instant now, std::vector<std::pair<task*, next_step>>& due) {
@@ -190,7 +197,7 @@ void crew::consider_taking_watch(member& self, instant now) {
 void crew::keep_watch(member& self, lock_type& lock, instant now) {
   // Tasks that it has left to others may need another look.
   const instant look_again =
-      ready_.empty() ? never : std::max(next_free_place(now), now + ready_queue::patience());
+      ready_.empty() ? never : std::max(next_free_place(now), ready_.next_look(now));
   const instant until = std::min(first_due(), look_again);
   instant spin_until = until;
   if (settings_.wait == wait_mode::sleep) {
@@ -335,7 +342,7 @@ instant crew::next_free_place(instant now) const {
 void crew::park(task& which, next_step step, instant now) {
   if (std::exchange(which.is_hurried_, false)) step.due = at_once;
   if (step.what == next_step::to_work) {
-    ready_.push(which, now);
+    ready_.push(which, now, step.taker);
     which.parked_.store(task::parking::ready, std::memory_order_relaxed);
   } else {
     which.place_ = watched_.emplace(step.due, &which);

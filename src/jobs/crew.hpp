@@ -94,6 +94,7 @@ class crew {
   bool has_stand_in();
   bool has_parked() const { return !ready_.empty() || !watched_.empty(); }
   bool is_watcher_working() const;
+  bool is_sweep_due(instant now) const;
   instant first_due() const { return watched_.empty() ? never : watched_.begin()->first; }
   instant next_free_place(instant now) const;
   task* choose(member& self, instant now);
@@ -120,6 +121,7 @@ class crew {
   unsigned busy_ = 0;
   member* called_ = nullptr;  // To help, and on its way.
   bool is_stopping_ = false;
+  instant swept_at_ = at_once;
   instant last_post_ = at_once;
   instant lively_until_ = at_once;  // Until then, more work is likely at any moment.
   ready_queue ready_;

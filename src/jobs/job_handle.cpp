@@ -7,14 +7,18 @@
 #include "jobs/exit_watch.hpp"
 #include "jobs/pacing.hpp"
 #include "jobs/run.hpp"
+#include "jobs/thread_role.hpp"
 #include "sluice/future.hpp"
 
 namespace sluice {
 namespace detail {
 namespace {
 
-void refuse_if_forked(const job& record) {
-  if (record.owner->made_in.is_forked()) throw *record.owner->refusal();
+void note_untimed_wait(const job& record) {
+  constexpr std::chrono::microseconds prompt(5);
+  thread_role& role = this_thread_role;
+  if (role.lone_job == &record)
+    role.waits_at_once = clock::now() < role.lone_job_posted_at + prompt;
 }
 
 // A thread with a time limit cannot drive the run, which may call a function that blocks.
@@ -37,7 +41,8 @@ bool spin_for(job& record, instant limit) {
 
 bool wait_for_end(job& record, instant limit) {
   if (record.is_done()) return true;
-  refuse_if_forked(record);
+  record.owner->refuse_if_forked();
+  if (limit == never) note_untimed_wait(record);
   if (spin_for(record, limit)) return true;
   while (limit == never || clock::now() < limit) {
     const std::uint32_t state =
@@ -84,7 +89,7 @@ detail::job& job_handle::record() const {
 
 bool job_handle::is_done() const {
   if (record().is_done()) return true;
-  detail::refuse_if_forked(*job_);
+  job_->owner->refuse_if_forked();
   return false;
 }
 

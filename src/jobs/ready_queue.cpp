@@ -7,20 +7,50 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// How long a task waits for the thread that suits it, before any will do.
 constexpr duration usual_patience = 60us;
 constexpr duration brief_patience = 250us;
 
 }  // namespace
 
-duration ready_queue::patience() { return usual_patience; }
+duration ready_queue::kept_for(expected_taker taker) {
+  // A submitter comes at once or not at all. A collector may first have to end another copy.
+  return taker == expected_taker::submitter ? 20us : 250us;
+}
 
-void ready_queue::push(task& which, instant now) {
+bool ready_queue::empty() const {
+  return urgent_.empty() && brief_.empty() && lengthy_.empty() && for_submitter_.empty() &&
+         for_collectors_.empty();
+}
+
+void ready_queue::push(task& which, instant now, expected_taker taker) {
+  // That job is no longer alone, and must not be overtaken.
+  if (!for_submitter_.empty()) line_up(*pop(for_submitter_), now);
+  if (taker == expected_taker::nobody) return line_up(which, now);
+  (taker == expected_taker::submitter ? for_submitter_ : for_collectors_).push_back({&which, now});
+}
+
+void ready_queue::line_up(task& which, instant now) {
   queue& into = which.urgency == priority::high ? urgent_ : which.is_brief() ? brief_ : lengthy_;
   into.push_back({&which, now});
 }
 
+void ready_queue::release_unclaimed(instant now) {
+  if (longest_wait(for_submitter_, now) >= kept_for(expected_taker::submitter)) {
+    line_up(*pop(for_submitter_), now);
+  }
+  while (longest_wait(for_collectors_, now) >= kept_for(expected_taker::collector)) {
+    line_up(*pop(for_collectors_), now);
+  }
+}
+
+instant ready_queue::next_look(instant now) const {
+  if (for_submitter_.empty()) return now + usual_patience;
+  return for_submitter_.front().since + kept_for(expected_taker::submitter);
+}
+
 void ready_queue::erase(const task& which) {
-  for (queue* each : {&brief_, &urgent_, &lengthy_}) {
+  for (queue* each : {&for_submitter_, &for_collectors_, &brief_, &urgent_, &lengthy_}) {
     const auto found = std::find_if(each->rbegin(), each->rend(),
                                     [&](const waiting& one) { return one.which == &which; });
     if (found == each->rend()) continue;
@@ -30,14 +60,17 @@ void ready_queue::erase(const task& which) {
 }
 
 task* ready_queue::pop_for_watcher(instant now, bool is_watch_demanding) {
+  release_unclaimed(now);
   if (!urgent_.empty()) return pop(urgent_);
   // No helper has come, so there may be none to be had.
-  const bool is_starving = longest_wait(lengthy_, now) > 8 * patience() + longest_wait(brief_, now);
+  const bool is_starving =
+      longest_wait(lengthy_, now) > 8 * usual_patience + longest_wait(brief_, now);
   if (!brief_.empty() && !is_starving) return pop(brief_);
   return !lengthy_.empty() && (is_starving || !is_watch_demanding) ? pop(lengthy_) : nullptr;
 }
 
 task* ready_queue::pop_for_helper(instant now) {
+  release_unclaimed(now);
   if (!urgent_.empty()) return pop(urgent_);
   if (longest_wait(brief_, now) > brief_patience / 2 + longest_wait(lengthy_, now))
     return pop(brief_);
@@ -46,7 +79,7 @@ task* ready_queue::pop_for_helper(instant now) {
 
 bool ready_queue::needs_helper(instant now, bool has_helper) const {
   return !urgent_.empty() || (!lengthy_.empty() && !has_helper) ||
-         longest_wait(lengthy_, now) > patience() || longest_wait(brief_, now) > brief_patience;
+         longest_wait(lengthy_, now) > usual_patience || longest_wait(brief_, now) > brief_patience;
 }
 
 task* ready_queue::pop(queue& from) {

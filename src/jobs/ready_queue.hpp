@@ -11,14 +11,19 @@ namespace sluice::detail {
 /// A driver call costs three times as much when threads take turns in the driver as when one stays
 /// there. So brief tasks, which are mostly such calls, are left to the watcher for as long as it
 /// keeps up, and the others, which are mostly copying, to its helpers.
+///
+/// A task with an expected taker is kept from the crew for a moment, and then joins the others.
 class ready_queue {
  public:
-  /// How long a task waits for the thread that suits it, before any will do.
-  static duration patience();
+  /// How long a task is kept for that taker.
+  static duration kept_for(expected_taker taker);
 
-  bool empty() const { return urgent_.empty() && brief_.empty() && lengthy_.empty(); }
-  void push(task& which, instant now);
+  bool empty() const;
+  bool has_brief() const { return !brief_.empty(); }
+  void push(task& which, instant now, expected_taker taker = expected_taker::nobody);
   void erase(const task& which);
+  /// When the watcher should look again at the tasks that it has left to others.
+  instant next_look(instant now) const;
 
   /// These two return null if the tasks are better left to another thread.
   task* pop_for_watcher(instant now, bool is_watch_demanding);
@@ -33,6 +38,8 @@ class ready_queue {
   };
   using queue = std::deque<waiting>;
 
+  void line_up(task& which, instant now);
+  void release_unclaimed(instant now);
   static task* pop(queue& from);
   static duration longest_wait(const queue& of, instant now);
 
@@ -40,6 +47,8 @@ class ready_queue {
   queue urgent_;
   queue brief_;
   queue lengthy_;
+  queue for_submitter_;  // One at most.
+  queue for_collectors_;
 };
 
 }  // namespace sluice::detail

@@ -222,7 +222,8 @@ void run::try_alarm() {
 
 next_step run::on_drained(instant now) {
   const bool has_computed = std::exchange(state_.now, phase::finishing) == phase::computing;
-  if (!has_computed || state_.failure) return next_step::work();
+  if (state_.failure) return next_step::work();
+  if (!has_computed) return offer_finish();
   if (entries_.size() == 1 && !state_.pacing.is_crowded()) {
     if (state_.has_tried_alarm) {
       state_.last_busy = std::max(state_.last_busy, now - state_.began - alarm_latency);
@@ -236,6 +237,21 @@ next_step run::on_drained(instant now) {
     state_.now = phase::next_round;
   } else if (const std::size_t bytes = enqueue_downloads(); bytes != 0) {
     return await_stream(phase::downloading, 1us * (bytes / link_bytes_per_us));
+  }
+  return next_step::work();
+}
+
+// In a crowd the watcher has no time to copy results out. A helper would have to be woken for it,
+// and would then wake the thread that waits.
+next_step run::offer_finish() {
+  if (shard_ != nullptr || urgency == priority::high || !state_.pacing.is_crowded() ||
+      is_serving()) {
+    return next_step::work();
+  }
+  // Listeners stay until the job is published, and only this run can do that.
+  listener* each = entries_.front().record->listeners.load(std::memory_order_acquire);
+  for (; each != nullptr; each = each->next) {
+    if (each->expect_finish(*this)) return next_step::gone();
   }
   return next_step::work();
 }

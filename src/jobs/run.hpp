@@ -107,6 +107,7 @@ class run final : public task {
   next_step on_busy(instant now);
   void try_alarm();
   next_step on_drained(instant now);
+  next_step offer_finish();
   void note_failure(status result, const char* doing);
   bool is_overdue(instant now) const;
   error overdue_error() const;

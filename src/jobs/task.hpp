@@ -8,17 +8,27 @@
 
 namespace sluice::detail {
 
+/// A thread outside the crew that is about to withdraw a task, and do its work at less cost.
+enum class expected_taker : unsigned char {
+  nobody,
+  submitter,  ///< Of a lone job, which it will wait for.
+  collector,  ///< It waits on a job_set, and can copy the results out.
+};
+
 /// What a task needs next.
 struct next_step {
   enum action : unsigned char { to_work, to_poll, to_nothing };
 
-  static next_step work() { return {to_work, at_once}; }
+  static next_step work(expected_taker by = expected_taker::nobody) {
+    return {to_work, at_once, by};
+  }
   static next_step poll_at(instant due) { return {to_poll, due}; }
   /// It is finished, or in other hands. The caller must not touch it again.
   static next_step gone() { return {to_nothing, never}; }
 
   action what;
   instant due;
+  expected_taker taker = expected_taker::nobody;
 };
 
 /// Something that the crew drives. One thread has it at a time.

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "system/clock.hpp"
+
 // What the calling thread is in the middle of, which decides what it may wait for.
 
 namespace sluice::detail {
@@ -14,6 +16,12 @@ struct thread_role {
   bool is_in_job_function = false;
   /// The job that it is submitting and will wait for. Cleared when a run is set aside for it.
   const job* awaited = nullptr;
+
+  /// Its last job that found the runtime idle. The pointer is only compared.
+  const job* lone_job = nullptr;
+  instant lone_job_posted_at = at_once;
+  /// Whether it went on to wait for that job at once, as it will then likely do for the next.
+  bool waits_at_once = false;
 };
 
 inline thread_local thread_role this_thread_role;

@@ -59,8 +59,11 @@ class submitter {
       if (was_cancelled || ended.get() != all_transformed(sample_words(count, seed)))
         ++counts.wrong;
     };
-    if (roll(2)) {
+    if (roll(3)) {
       job->then(check);
+    } else if (roll(2)) {
+      set_.add(std::move(*job));
+      set_checks_.emplace_back(check);
     } else {
       waiting_.emplace_back(std::move(*job), check);
     }
@@ -68,6 +71,10 @@ class submitter {
   }
 
   void collect() {
+    while (!set_.empty()) {
+      auto ended = roll(4) ? set_.next_for(microseconds(20)) : set_.next();
+      if (ended) set_checks_[ended->index](std::move(ended->job));
+    }
     for (; !waiting_.empty(); waiting_.pop_front()) {
       auto& [job, check] = waiting_.front();
       if (roll(2)) job.wait_for(microseconds(20));
@@ -121,6 +128,8 @@ class submitter {
   tally& counts_;
   std::mt19937 random_;
   job_handle previous_;
+  job_set<words> set_;
+  std::vector<std::function<void(future<words>)>> set_checks_;
   std::deque<std::pair<future<words>, std::function<void(future<words>)>>> waiting_;
 };
 

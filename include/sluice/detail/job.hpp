@@ -116,6 +116,9 @@ class listener {
  public:
   explicit listener(bool user_code) : runs_user_code(user_code) {}
   virtual void notify() noexcept = 0;
+  /// Only the job's finish is left. Returns whether a thread that waits for the job is expected to
+  /// do that, in which case the run has been filed for it.
+  virtual bool expect_finish(run& /*finishing*/) noexcept { return false; }
 
   listener* next = nullptr;
   const bool runs_user_code;
