@@ -71,20 +71,26 @@ import::byte_stream open_input(const std::string& path) {
   }};
 }
 
-/// Returns `read(bytes)`, and names the file in any error.
+struct opened_input {
+  import::byte_stream bytes;  ///< With gzip undone.
+  fs::path file;              ///< A regular file that has the same bytes, or empty.
+};
+
+/// Returns `read(opened_input)`, and names the file in any error.
 template <class Read>
 auto with_input(const std::string& path, Read read) {
   try {
-    return read(open_input(path));
+    import::byte_stream bytes = open_input(path);
+    std::error_code ignored;
+    const bool in_place = path != "-" && fs::is_regular_file(path, ignored) && !is_gzip(bytes);
+    return read(opened_input{import::gunzipped(std::move(bytes)), in_place ? path : ""});
   } catch (const trace::input_error& error) {
     throw command_error{fmt::format("{}: {}", input_name(path), error.what())};
   }
 }
 
-std::vector<trace::run> read_runs(import::byte_stream input, const std::string& path) {
-  std::error_code ignored;
-  const bool in_place = path != "-" && fs::is_regular_file(path, ignored) && !is_gzip(input);
-  input = import::gunzipped(std::move(input));
+std::vector<trace::run> read_runs(opened_input opened, const std::string& path) {
+  import::byte_stream& input = opened.bytes;
   std::vector<trace::run> runs;
   if (trace::is_recording(input.peek(8))) {
     stream_buffer buffer{input};
@@ -94,7 +100,7 @@ std::vector<trace::run> read_runs(import::byte_stream input, const std::string& 
   } else if (is_saved_report(input)) {
     throw import::unknown_format{"this is a JSON report, which only compare and --accept read"};
   } else {
-    runs = import::read_profile(std::move(input), in_place ? path : "");
+    runs = import::read_profile(std::move(input), opened.file);
   }
   for (trace::run& events : runs) {
     events.origin = input_name(path);
@@ -123,7 +129,7 @@ std::set<fs::path> files_in(const fs::path& folder) {
 std::vector<trace::run> load_folder(const fs::path& folder) {
   std::vector<trace::run> runs;
   for (const fs::path& file : files_in(folder)) {
-    with_input(file, [&](import::byte_stream input) {
+    with_input(file, [&](opened_input input) {
       try {
         std::ranges::move(read_runs(std::move(input), file), std::back_inserter(runs));
       } catch (const import::unknown_format&) {
@@ -146,7 +152,7 @@ std::vector<trace::run> load_folder(const fs::path& folder) {
 std::vector<trace::run> load_inputs(const std::vector<std::string>& paths) {
   std::vector<trace::run> runs;
   for (const std::string& path : paths) {
-    const auto read = [&](import::byte_stream input) { return read_runs(std::move(input), path); };
+    const auto read = [&](opened_input input) { return read_runs(std::move(input), path); };
     std::ranges::move(is_folder(path) ? load_folder(path) : with_input(path, read),
                       std::back_inserter(runs));
   }
@@ -154,8 +160,8 @@ std::vector<trace::run> load_inputs(const std::vector<std::string>& paths) {
 }
 
 analysis::diagnosis load_saved_report(const std::string& path) {
-  return with_input(path, [](import::byte_stream input) {
-    input = import::without_utf16(std::move(input));
+  return with_input(path, [](opened_input opened) {
+    import::byte_stream input = import::without_utf16(std::move(opened.bytes));
     return read_saved_report(input);
   });
 }
@@ -164,10 +170,11 @@ std::variant<analysis::diagnosis, std::vector<trace::run>> load_report_or_runs(
     const std::string& path) {
   using either = std::variant<analysis::diagnosis, std::vector<trace::run>>;
   if (is_folder(path)) return load_folder(path);
-  return with_input(path, [&](import::byte_stream input) -> either {
+  return with_input(path, [&](opened_input opened) -> either {
+    import::byte_stream& input = opened.bytes;
     if (import::has_utf16_mark(input)) input = import::without_utf16(std::move(input));
     if (is_saved_report(input)) return read_saved_report(input);
-    return read_runs(std::move(input), path);
+    return read_runs(std::move(opened), path);
   });
 }
 

@@ -96,8 +96,7 @@ std::vector<trace::run> read_text(byte_stream input, bool is_json) {
 }  // namespace
 
 std::vector<trace::run> read_profile(byte_stream input, const std::filesystem::path& file) {
-  const bool in_place = !file.empty() && !is_gzip(input);
-  input = gunzipped(std::move(input));
+  const bool in_place = !file.empty();
   const std::string head(input.peek(512));
   if (head.empty()) throw unknown_format("it is empty");
 

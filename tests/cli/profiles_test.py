@@ -129,6 +129,16 @@ class Guarding(SluiceTest):
         changes = [(one["change"], one["after"]["rule"]) for one in json.loads(out)["changes"]]
         self.assertEqual(changes[:2], [("new", "page-faults"), ("same", "ping-pong")])
 
+    def test_a_saved_report_may_be_gzipped(self):
+        self.sluice("report", "--json", "known.json", "prefetched.sqlite")
+        packed = self.folder / "known.json.gz"
+        packed.write_bytes(gzip.compress((self.folder / "known.json").read_bytes()))
+        self.assertEqual(
+            self.sluice("compare", packed, "faults.sqlite")[0],
+            self.sluice("compare", "known.json", "faults.sqlite")[0],
+        )
+        self.assertIn("accepted", self.sluice("report", "--accept", packed, "prefetched.sqlite")[0])
+
     def test_compare_does_not_call_fixed_what_totals_cannot_show(self):
         self.assertIn("unchecked ping-pong", self.sluice("compare", "faults.sqlite", TOTALS)[0])
 

@@ -23,7 +23,7 @@ inline std::string sample(const std::string& name) {
 
 inline std::vector<trace::run> runs_in(const std::string& bytes,
                                        const std::filesystem::path& file = {}) {
-  return read_profile(stream_of_memory(bytes), file);
+  return read_profile(gunzipped(stream_of_memory(bytes)), file);
 }
 
 inline trace::run only_run_in(const std::string& bytes) {
