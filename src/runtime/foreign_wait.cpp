@@ -33,7 +33,8 @@ class foreign_wait : public custom_job, private task {
   }
 
   bool interrupt(errc reason) noexcept override {
-    return settle(reason == errc::cancelled ? outcome::cancelled : outcome::late);
+    settle(reason == errc::cancelled ? outcome::cancelled : outcome::late);
+    return outcome_.load() != outcome::answered;
   }
 
   void conclude(bool /*succeeded*/) noexcept override {}
@@ -43,9 +44,9 @@ class foreign_wait : public custom_job, private task {
 
   virtual status query(driver& seam) const = 0;
 
-  bool settle(outcome how) {
+  void settle(outcome how) {
     outcome open = outcome::open;
-    return outcome_.compare_exchange_strong(open, how);
+    outcome_.compare_exchange_strong(open, how);
   }
 
   next_step poll(instant now) noexcept override {
