@@ -4,42 +4,44 @@ namespace sluice::analysis {
 
 using trace::call_kind;
 
-std::optional<resource_change> change_by(const trace::call& call) {
-  if (call.status != 0 || call.captured || call.unfinished) return std::nullopt;
-  const auto of = [&](resource_kind kind, bool is_making) -> std::optional<resource_change> {
-    const bool is_stream = kind == resource_kind::stream;
-    if (is_stream ? call.stream == trace::no_stream : call.address == 0) return std::nullopt;
-    return resource_change{{kind, is_stream ? call.stream : call.address}, is_making};
-  };
-  switch (call.kind) {
+std::optional<resource_step> step_of(call_kind kind) {
+  switch (kind) {
     case call_kind::allocate_device:
     case call_kind::allocate_pinned:
     case call_kind::allocate_managed:
     case call_kind::allocate_from_pool:
-      return of(resource_kind::memory, true);
+      return resource_step{resource_kind::memory, true};
     case call_kind::free_device:
     case call_kind::free_pinned:
     case call_kind::free_to_pool:
-      return of(resource_kind::memory, false);
+      return resource_step{resource_kind::memory, false};
     case call_kind::pin:
-      return of(resource_kind::pin, true);
+      return resource_step{resource_kind::pin, true};
     case call_kind::unpin:
-      return of(resource_kind::pin, false);
+      return resource_step{resource_kind::pin, false};
     case call_kind::create_physical:
-      return of(resource_kind::physical_memory, true);
+      return resource_step{resource_kind::physical_memory, true};
     case call_kind::release_physical:
-      return of(resource_kind::physical_memory, false);
+      return resource_step{resource_kind::physical_memory, false};
     case call_kind::create_stream:
-      return of(resource_kind::stream, true);
+      return resource_step{resource_kind::stream, true};
     case call_kind::destroy_stream:
-      return of(resource_kind::stream, false);
+      return resource_step{resource_kind::stream, false};
     case call_kind::create_event:
-      return of(resource_kind::event, true);
+      return resource_step{resource_kind::event, true};
     case call_kind::destroy_event:
-      return of(resource_kind::event, false);
+      return resource_step{resource_kind::event, false};
     default:
       return std::nullopt;
   }
+}
+
+std::optional<resource_change> change_by(const trace::call& call) {
+  const std::optional<resource_step> step = step_of(call.kind);
+  if (!step || call.status != 0 || call.captured || call.unfinished) return std::nullopt;
+  const bool is_stream = step->kind == resource_kind::stream;
+  if (is_stream ? call.stream == trace::no_stream : call.address == 0) return std::nullopt;
+  return resource_change{{step->kind, is_stream ? call.stream : call.address}, step->is_making};
 }
 
 std::string_view noun_for(call_kind making) {

@@ -13,9 +13,17 @@ enum class resource_kind : std::uint8_t { memory, pin, physical_memory, stream, 
 /// Tells one live resource from another.
 using resource_key = std::pair<resource_kind, std::uint64_t>;
 
+struct resource_step {
+  resource_kind kind;
+  bool is_making;  ///< Or else releasing.
+};
+
+/// What calls of that kind make or release, if anything.
+[[nodiscard]] std::optional<resource_step> step_of(trace::call_kind kind);
+
 struct resource_change {
   resource_key key;
-  bool is_making;  ///< Or else releasing.
+  bool is_making;
 };
 
 /// Empty for a call that failed, or made and released nothing that can be told apart.

@@ -171,6 +171,11 @@ std::string timeline::describe(const trace::work& work) const {
   return work.stream == trace::no_stream ? what : fmt::format("{} on stream {}", what, work.stream);
 }
 
+std::optional<std::string> timeline::kernel_of(const trace::call& call) const {
+  if (call.kind != trace::call_kind::launch || call.operand == 0) return std::nullopt;
+  return "kernel " + short_name(text(static_cast<trace::string_id>(call.operand)));
+}
+
 std::string timeline::describe(const trace::call& call) const {
   std::vector<site> path = sites_.path_of(call.stack);
   if (path.empty()) return std::string{text(call.name)};

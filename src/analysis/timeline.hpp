@@ -87,6 +87,8 @@ class timeline {
   [[nodiscard]] std::string describe(const trace::work& work) const;
   /// "cudaFree at cluster.cu:88", or the name alone.
   [[nodiscard]] std::string describe(const trace::call& call) const;
+  /// "kernel assign", for a launch that names its kernel.
+  [[nodiscard]] std::optional<std::string> kernel_of(const trace::call& call) const;
 
  private:
   void link();

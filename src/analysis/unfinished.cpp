@@ -52,11 +52,17 @@ std::size_t count_lost_launches(const timeline& events) {
       !run.observed.has(trace::capability::gpu_work)) {
     return 0;
   }
+  const auto lacks_work = [&](event_index c) {
+    return run.calls[c].kind == call_kind::launch && events.work_of(c) == nullptr;
+  };
+  // Most recordings have the work of every launch, and need no replay.
+  event_index first = 0;
+  while (first < run.calls.size() && !lacks_work(first)) ++first;
+  if (first == run.calls.size()) return 0;
   std::size_t lost = 0;
-  for_each_enqueued(
-      events, trace::latest_time, [&](event_index c, const trace::call& call, bool ended) {
-        lost += ended && call.kind == call_kind::launch && events.work_of(c) == nullptr ? 1 : 0;
-      });
+  for_each_enqueued(events, trace::latest_time, [&](event_index c, const trace::call&, bool ended) {
+    lost += ended && lacks_work(c) ? 1 : 0;
+  });
   return lost;
 }
 

@@ -1,5 +1,7 @@
 sluice_add_part(driver
-  SOURCES box.cpp choice.cpp host/address_map.cpp host/host_driver.cpp host/host_stream.cpp
+  SOURCES
+    box.cpp checked_calls.cpp choice.cpp host/address_map.cpp host/host_driver.cpp
+    host/host_stream.cpp
   USES sluice_system)
 
 if(SLUICE_HAVE_CUDA)

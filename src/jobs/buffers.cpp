@@ -22,7 +22,7 @@ void take_room(core& owner, const demand& wanted) {
 }  // namespace
 
 block make_block(core& owner, memory_kind kind, std::size_t bytes) {
-  if (owner.made_in.is_forked() || owner.is_lost()) throw *owner.refusal();
+  owner.refuse_if_unusable();
   if (bytes == 0) return {};
   const demand wanted = bytes_demand(kind, block_bytes(bytes));
   try {

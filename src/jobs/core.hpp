@@ -45,6 +45,10 @@ class core : public std::enable_shared_from_this<core> {
   void refuse_if_forked() const {
     if (made_in.is_forked()) throw *refusal();
   }
+  /// Also throws if the device is lost.
+  void refuse_if_unusable() const {
+    if (made_in.is_forked() || is_lost()) throw *refusal();
+  }
   /// The error for jobs that have not started, once they are being cancelled.
   std::optional<error> cancellation() const;
   bool is_cancelling() const { return is_cancelling_.load(); }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "driver/checked_calls.hpp"
 #include "jobs/core.hpp"
 #include "jobs/ending.hpp"
 
@@ -49,9 +50,7 @@ std::optional<error> core::cancellation() const {
 
 error core::driver_failure(status result, const char* doing, errc code) {
   if (result == status::host_work_failed) code = errc::launch_failed;
-  return noticed({code,
-                  std::string(doing) + " failed: " + seam->describe(result),
-                  {.driver_status = static_cast<int>(result)}});
+  return noticed(call_failure(*seam, result, doing, code));
 }
 
 error core::noticed(const error& failure) {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "driver/checked_calls.hpp"
 #include "jobs/core.hpp"
 #include "jobs/ending.hpp"
 #include "jobs/thread_role.hpp"
@@ -19,9 +20,6 @@ using namespace std::chrono_literals;
 // A run with an alarm is still polled, to notice a shutdown.
 constexpr duration alarmed_poll_delay = 100ms;
 constexpr duration alarm_latency = 500us;
-// A query that fails does not say that the stream is empty, so it is repeated before the run's
-// memory is reused.
-constexpr unsigned most_failed_queries = 16;
 constexpr std::size_t briefly_copied_bytes = 16 << 10;
 constexpr std::size_t link_bytes_per_us = 64'000;
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "driver/checked_calls.hpp"
+
 namespace sluice::detail {
 namespace {
 
@@ -13,19 +15,18 @@ constexpr std::size_t high = 1;
 
 stream_pool::stream_pool(driver& seam, unsigned count) : seam_(seam) {
   const bound_thread bound(seam_);
-  for (unsigned i = 0; i < count + (count + 7) / 8; ++i) {
-    const priority urgency = i < count ? priority::normal : priority::high;
-    stream_handle stream = nullptr;
-    if (const status result = seam_.create_stream(urgency, stream); result != status::ok) {
-      destroy();
-      throw error(poisons_context(result) ? errc::device_lost : errc::driver_error,
-                  "making a stream failed: " + seam_.describe(result),
-                  {.driver_status = static_cast<int>(result)});
+  try {
+    for (unsigned i = 0; i < count + (count + 7) / 8; ++i) {
+      const priority urgency = i < count ? priority::normal : priority::high;
+      const stream_handle stream = make_stream(seam_, urgency);
+      stream_slot& slot = slots_.emplace_back();
+      slot.stream = stream;
+      slot.urgency = urgency;
+      free_.at(static_cast<std::size_t>(urgency)).push_back(&slot);
     }
-    stream_slot& slot = slots_.emplace_back();
-    slot.stream = stream;
-    slot.urgency = urgency;
-    free_.at(static_cast<std::size_t>(urgency)).push_back(&slot);
+  } catch (...) {
+    destroy();
+    throw;
   }
 }
 
@@ -86,7 +87,7 @@ void stream_pool::destroy() noexcept {
   const bound_thread bound(seam_);
   for (stream_slot& slot : slots_) {
     slot.locals.clear();
-    if (seam_.destroy_stream(slot.stream) != status::ok) seam_.destroy_stream(slot.stream);
+    drop_stream(seam_, slot.stream);
   }
   const std::lock_guard lock(mutex_);
   slots_.clear();

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "driver/checked_calls.hpp"
 #include "system/byte_text.hpp"
 #include "system/limits.hpp"
 
@@ -55,9 +56,7 @@ std::byte* memory_store::allocate(memory_kind kind, std::size_t bytes) {
     throw shortage(bytes_demand(kind, bytes), "the driver has none left, even after a trim",
                    result);
   }
-  throw error(poisons_context(result) ? errc::device_lost : errc::driver_error,
-              std::string("making ") + name_of(kind) + " memory failed: " + seam_->describe(result),
-              {.driver_status = static_cast<int>(result)});
+  throw call_failure(*seam_, result, std::string("making ") + name_of(kind) + " memory");
 }
 
 void memory_store::deallocate(memory_kind kind, std::byte* memory, std::size_t bytes) noexcept {

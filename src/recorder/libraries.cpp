@@ -128,10 +128,13 @@ void cupti_api::require(CUptiResult result, const char* step) const {
     throw unavailable{
         "CUPTI is taken by another profiler or debugger, and serves only one: run without it"};
   }
+  throw unavailable{std::string{"CUPTI could not "} + step + ": " + describe(result)};
+}
+
+std::string cupti_api::describe(CUptiResult result) const {
   const char* text = nullptr;
   result_string(result, &text);
-  throw unavailable{std::string{"CUPTI could not "} + step + ": " +
-                    (text != nullptr ? text : "error " + std::to_string(result))};
+  return text != nullptr ? text : "error " + std::to_string(result);
 }
 
 }  // namespace sluice::recorder

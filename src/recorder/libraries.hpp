@@ -34,6 +34,7 @@ struct cupti_api {
 
   /// Throws unavailable unless `result` is success.
   void require(CUptiResult result, const char* step) const;
+  [[nodiscard]] std::string describe(CUptiResult result) const;
 
   void* library;  ///< For dlsym.
   std::uint32_t version = 0;

@@ -90,10 +90,8 @@ void start_managed_counters(const cupti_api& cupti, live_file& file) {
                                              capability::gpu_faults};
     return file.add(format::observed_record{observed.bits()});
   }
-  const char* name = nullptr;
-  cupti.result_string(result, &name);
-  file.add(format::gap_record{}, "CUPTI gives no Unified Memory counters here: " +
-                                     (name != nullptr ? name : "error " + std::to_string(result)));
+  file.add(format::gap_record{},
+           "CUPTI gives no Unified Memory counters here: " + cupti.describe(result));
 }
 
 void append_managed(live_file& file, block_ref& block, const CUpti_Activity& record) {

@@ -38,7 +38,7 @@ class unpin_job final : public detail::job_of<void> {
 
 pinned_scope::pinned_scope(runtime& gpu, const void* data, std::size_t bytes, pin_time when) {
   detail::core& owner = *gpu.state().shared;
-  if (owner.made_in.is_forked()) throw *owner.refusal();
+  owner.refuse_if_forked();
   const std::uintptr_t begin = detail::number_of(data);
   if ((data == nullptr && bytes != 0) || bytes > UINTPTR_MAX - begin) {
     throw error(errc::invalid_argument, "the memory to pin is null, or its size overflows");

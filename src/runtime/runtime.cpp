@@ -85,7 +85,7 @@ std::unique_ptr<detail::runtime_state> make_state(const runtime_options& options
 
 core& usable_core(const runtime& gpu) {
   core& shared = *gpu.state().shared;
-  if (shared.made_in.is_forked()) throw *shared.refusal();
+  shared.refuse_if_forked();
   return shared;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "driver/checked_calls.hpp"
 #include "jobs/core.hpp"
 #include "jobs/ending.hpp"
 
@@ -16,8 +17,6 @@ constexpr std::size_t most_slots = 32;
 constexpr std::size_t least_slot_bytes = std::size_t{64} << 10;
 // With no pinned memory to be had, the driver stages, and blocks the pump while it does.
 constexpr std::size_t driver_staged_bytes = std::size_t{1} << 20;
-// A query that fails does not say that the stream is empty.
-constexpr unsigned most_failed_queries = 16;
 
 }  // namespace
 
@@ -31,16 +30,13 @@ channel::channel(core& owner, heading way, unsigned most_threads)
       stores_(ring_bytes_) {
   const bound_thread bound(*owner.seam);
   free_streams_.reserve(stream_count);
-  while (free_streams_.size() < stream_count) {
-    stream_handle stream = nullptr;
-    const status result = owner.seam->create_stream(priority::normal, stream);
-    if (result != status::ok) {
-      destroy_streams();
-      throw error(poisons_context(result) ? errc::device_lost : errc::driver_error,
-                  "making a stream failed: " + owner.seam->describe(result),
-                  {.driver_status = static_cast<int>(result)});
+  try {
+    while (free_streams_.size() < stream_count) {
+      free_streams_.push_back(make_stream(*owner.seam, priority::normal));
     }
-    free_streams_.push_back(stream);
+  } catch (...) {
+    destroy_streams();
+    throw;
   }
 }
 
@@ -49,9 +45,7 @@ channel::~channel() { destroy_streams(); }
 void channel::destroy_streams() noexcept {
   if (driver_is_unloading()) return;
   const bound_thread bound(*owner_.seam);
-  for (const stream_handle each : free_streams_) {
-    if (owner_.seam->destroy_stream(each) != status::ok) owner_.seam->destroy_stream(each);
-  }
+  for (const stream_handle each : free_streams_) drop_stream(*owner_.seam, each);
 }
 
 void channel::add(std::shared_ptr<transfer> request, pump_result& result) {

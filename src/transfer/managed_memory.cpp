@@ -28,7 +28,7 @@ demand take_share(core& owner, std::size_t bytes) {
 }  // namespace
 
 block make_managed_block(core& owner, std::size_t bytes) {
-  if (owner.made_in.is_forked() || owner.is_lost()) throw *owner.refusal();
+  owner.refuse_if_unusable();
   if (bytes == overflowed) {
     throw error(errc::invalid_argument, "a managed buffer's size in bytes overflows");
   }

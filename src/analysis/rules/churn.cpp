@@ -83,16 +83,15 @@ class churn_finder {
   // Other profilers seldom say what a call made or released. A making that follows a release of
   // its kind is a repeat all the same. The release's time is left out: it may be a cudaFree(0).
   void step_blindly(event_index c, const trace::call& call) {
-    const std::optional<resource_change> change =
-        change_by({.address = 1, .stream = 0, .status = call.status, .kind = call.kind});
-    if (!change || change->key.first == resource_kind::event ||
+    const std::optional<resource_step> effect = step_of(call.kind);
+    if (!effect || call.status != 0 || effect->kind == resource_kind::event ||
         call.kind == call_kind::allocate_from_pool || call.kind == call_kind::free_to_pool) {
       return;
     }
     const bool pinned =
         call.kind == call_kind::allocate_pinned || call.kind == call_kind::free_pinned;
-    auto& [live, released] = unnamed_[{change->key.first, pinned}];
-    if (!change->is_making) {
+    auto& [live, released] = unnamed_[{effect->kind, pinned}];
+    if (!effect->is_making) {
       released += live > 0 ? 1 : 0;
       live -= live > 0 ? 1 : 0;
       return;

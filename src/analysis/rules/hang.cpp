@@ -65,12 +65,8 @@ std::string outstanding_text(const timeline& events, const std::vector<event_ind
     return "no kernel or copy was outstanding, so it waited for a callback, a lock or another "
            "process";
   const trace::call& oldest = events.run().calls[outstanding.front()];
-  const bool names_kernel = oldest.kind == call_kind::launch && oldest.operand != 0;
-  std::string text =
-      names_kernel
-          ? fmt::format("kernel {} from ",
-                        short_name(events.text(static_cast<trace::string_id>(oldest.operand))))
-          : "";
+  const std::optional<std::string> kernel = events.kernel_of(oldest);
+  std::string text = kernel ? *kernel + " from " : "";
   text += fmt::format("{} had not ended after {}", events.describe(oldest),
                       time_text(to_seconds(stop - oldest.begin)));
   if (outstanding.size() > 1)

@@ -81,12 +81,9 @@ std::vector<finding> check_lazy_load(const timeline& events, stall_claims& claim
     const trace::call& call = occurrences.worst();
     finding& found = findings.emplace_back(occurrences.to_finding(events, sum.delays.lost.total()));
     found.count = sum.loads;
-    const bool names_kernel = call.kind == trace::call_kind::launch && call.operand != 0;
     found.message = fmt::format(
         "loading {} waited {} for the GPU to drain ({})",
-        names_kernel
-            ? "kernel " + short_name(events.text(static_cast<trace::string_id>(call.operand)))
-            : fmt::format("a kernel in {}", events.text(call.name)),
+        events.kernel_of(call).value_or(fmt::format("a kernel in {}", events.text(call.name))),
         time_text(*found.seconds), count_text(sum.loads, "load"));
     found.why = fmt::format(
         "the driver loads a kernel at its first use, and no later work starts until all earlier "

@@ -1,0 +1,23 @@
+#include "driver/checked_calls.hpp"
+
+namespace sluice::detail {
+
+error call_failure(const driver& seam, status result, const std::string& doing, errc code) {
+  return {poisons_context(result) ? errc::device_lost : code,
+          doing + " failed: " + seam.describe(result),
+          {.driver_status = static_cast<int>(result)}};
+}
+
+stream_handle make_stream(driver& seam, priority urgency) {
+  stream_handle stream = nullptr;
+  const status result = seam.create_stream(urgency, stream);
+  if (result != status::ok) throw call_failure(seam, result, "making a stream");
+  return stream;
+}
+
+void drop_stream(driver& seam, stream_handle stream) noexcept {
+  // The first answer may be an earlier call's error.
+  if (seam.destroy_stream(stream) != status::ok) seam.destroy_stream(stream);
+}
+
+}  // namespace sluice::detail
