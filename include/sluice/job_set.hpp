@@ -54,7 +54,7 @@ class job_set {
   bool empty() const { return jobs_.empty(); }
 
   /// Waits for whichever job ends next. Returns nothing only if the set is empty. Meanwhile this
-  /// thread may copy the results of the set's jobs out, and destroy their functions and arguments.
+  /// thread may copy out the results of the set's jobs; it runs none of their code.
   std::optional<finished> next() {
     return next_until(std::chrono::steady_clock::time_point::max());
   }

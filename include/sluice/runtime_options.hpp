@@ -73,7 +73,7 @@ struct runtime_options {
   unsigned transfer_threads = 0;
   /// Most pinned bytes that staging takes in each direction, and only while it copies. It makes do
   /// with less if the pinned budget is small or full.
-  std::size_t staging_bytes = std::size_t{32} << 20;
+  std::size_t staging_bytes = std::size_t{64} << 20;
   /// Allows more managed memory than the GPU has free. That can hang a GPU, for all who share it.
   bool oversubscribe_managed = false;
 

@@ -9,8 +9,8 @@
 
 namespace sluice::detail {
 
-/// A query that fails does not say that the stream is empty, so it is made this often before the
-/// memory that the stream uses is given to another.
+/// A query that fails does not say that the stream is empty, so it is made this often in a row
+/// before the memory that the stream uses is given to another.
 inline constexpr unsigned most_failed_queries = 16;
 
 /// "`doing` failed: ...", with errc::device_lost in place of `code` if the context is poisoned.

@@ -84,15 +84,17 @@ void completion_queue::watch(job& record, std::size_t index) {
 std::optional<std::size_t> completion_queue::pop(instant limit) {
   state& queue = *state_;
   queue.refuse_if_forked();
-  // A thread with a time limit finishes no job, since that runs destructors, which may block.
+  // A thread with a time limit finishes no job, since the copy could outlast the limit.
   const bool may_finish = limit == never;
-  for (bool may_spin = true;; may_spin = false) {
+  for (bool may_spin = true;; may_spin = queue.mode == wait_mode::spin) {
     state::lock_type lock(queue.mutex);
     if (!queue.ended.empty()) {
       const std::size_t index = queue.ended.front();
       queue.ended.pop_front();
-      queue.attended_until =
-          may_finish ? clock::now() + ready_queue::kept_for(expected_taker::collector) : at_once;
+      // A thread that is behind will not come for more.
+      queue.attended_until = may_finish && queue.ended.empty()
+                                 ? clock::now() + ready_queue::kept_for(expected_taker::collector)
+                                 : at_once;
       return index;
     }
     queue.attended_until = may_finish ? never : at_once;

@@ -123,7 +123,7 @@ void crew::serve(member& self) {
     if (watcher_ == nullptr || (is_watcher_working() && now - watcher_left_at_ >= relieved_after)) {
       watcher_ = &self;
     }
-    if (watcher_ == &self && is_sweep_due(now)) {
+    if (watcher_ == &self && next_sweep() <= now + sweep_reach) {
       sweep(lock, now, due);
       if (is_stopping_) break;
       swept_at_ = now = clock::now();
@@ -139,9 +139,9 @@ void crew::serve(member& self) {
   current = nullptr;
 }
 
-bool crew::is_sweep_due(instant now) const {
-  if (first_due() > now + sweep_reach) return false;
-  return !ready_.has_brief() || watched_.size() <= few_watched || now >= swept_at_ + busy_sweep_gap;
+instant crew::next_sweep() const {
+  const bool is_busy = ready_.has_brief() && watched_.size() > few_watched;
+  return is_busy ? std::max(first_due(), swept_at_ + busy_sweep_gap) : first_due();
 }
 
 void crew::sweep(lock_type& lock, instant now, std::vector<std::pair<task*, next_step>>& due) {
@@ -198,7 +198,7 @@ void crew::keep_watch(member& self, lock_type& lock, instant now) {
   // Tasks that it has left to others may need another look.
   const instant look_again =
       ready_.empty() ? never : std::max(next_free_place(now), ready_.next_look(now));
-  const instant until = std::min(first_due(), look_again);
+  const instant until = std::min(next_sweep(), look_again);
   instant spin_until = until;
   if (settings_.wait == wait_mode::sleep) {
     spin_until = at_once;

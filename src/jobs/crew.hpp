@@ -94,8 +94,8 @@ class crew {
   bool has_stand_in();
   bool has_parked() const { return !ready_.empty() || !watched_.empty(); }
   bool is_watcher_working() const;
-  bool is_sweep_due(instant now) const;
   instant first_due() const { return watched_.empty() ? never : watched_.begin()->first; }
+  instant next_sweep() const;
   instant next_free_place(instant now) const;
   task* choose(member& self, instant now);
   void consider_taking_watch(member& self, instant now);

@@ -45,8 +45,9 @@ void ready_queue::release_unclaimed(instant now) {
 }
 
 instant ready_queue::next_look(instant now) const {
-  if (for_submitter_.empty()) return now + usual_patience;
-  return for_submitter_.front().since + kept_for(expected_taker::submitter);
+  const duration left = kept_for(expected_taker::submitter) - longest_wait(for_submitter_, now);
+  // Past its time, the task waits for a free thread as any other does.
+  return now + (for_submitter_.empty() || left <= duration::zero() ? usual_patience : left);
 }
 
 void ready_queue::erase(const task& which) {

@@ -182,6 +182,7 @@ next_step run::poll(instant now) noexcept {
 }
 
 next_step run::on_busy(instant now) {
+  state_.failed_queries = 0;
   state_.last_busy = now - state_.began;
   state_.pacing.streams = owner_.streams.in_use();
   if (state_.now == phase::computing) {
@@ -242,10 +243,10 @@ next_step run::on_drained(instant now) {
 // In a crowd the watcher has no time to copy results out. A helper would have to be woken for it,
 // and would then wake the thread that waits.
 next_step run::offer_finish() {
-  if (shard_ != nullptr || urgency == priority::high || !state_.pacing.is_crowded() ||
-      is_serving()) {
-    return next_step::work();
-  }
+  const bool suits_a_waiter =
+      shard_ == nullptr && urgency == priority::normal && kind_->ends_without_user_code;
+  if (!suits_a_waiter || !state_.pacing.is_crowded() || is_serving()) return next_step::work();
+  release_stream();
   // Listeners stay until the job is published, and only this run can do that.
   listener* each = entries_.front().record->listeners.load(std::memory_order_acquire);
   for (; each != nullptr; each = each->next) {

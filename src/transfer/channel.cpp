@@ -27,7 +27,7 @@ channel::channel(core& owner, heading way, unsigned most_threads)
       ring_bytes_(
           std::min(owner.options.staging_bytes, owner.memory->limits().limit().pinned_bytes / 4)),
       pace_(way),
-      stores_(ring_bytes_) {
+      stores_(cached_ring_bytes(ring_bytes_)) {
   const bound_thread bound(*owner.seam);
   free_streams_.reserve(stream_count);
   try {
@@ -51,7 +51,6 @@ void channel::destroy_streams() noexcept {
 void channel::add(std::shared_ptr<transfer> request, pump_result& result) {
   entry& added = entries_.emplace_back(owner_, std::move(request));
   added.place = std::prev(entries_.end());
-  total_bytes_ += added.request->total_bytes;
   added.claim = {added.request->urgency, added.request->total_bytes, arrivals_++};
   requeue(added);
   finish_if_over(added, result);
@@ -151,6 +150,8 @@ bool channel::has_crossed(crossing& each, instant now) {
     part.has_failed = true;
     fail(*each.what.of, owner_.driver_failure(result, "a copy"));
     if (poisons_context(result) || ++each.failed_queries == most_failed_queries) return true;
+  } else {
+    each.failed_queries = 0;
   }
   if (now >= each.look_at) {
     ++each.looks;
@@ -203,11 +204,13 @@ bool channel::cut_direct(pump_result& result) {
 bool channel::cut_staged(pump_result& result) {
   if (staged_turns_.empty() || slot_count_ == most_slots) return false;
   entry& from = staged_turns_.next();
+  const std::size_t ring_bytes =
+      stores_.uses_cache() ? cached_ring_bytes(ring_bytes_) : ring_bytes_;
   const staging_plan plan =
-      plan_staging(total_bytes_, from.request->policy, ring_bytes_, most_threads_);
+      plan_staging(staged_bytes_, from.request->policy, ring_bytes_, most_threads_);
   const std::size_t wanted = std::min(plan.chunk_bytes, from.rest.bytes_left());
   const bool is_busy = slot_count_ != 0;
-  if (is_busy && slot_bytes_ + wanted > ring_bytes_) return false;
+  if (is_busy && slot_bytes_ + wanted > ring_bytes) return false;
   chunk& part = from.chunks.emplace_back();
   if (part.slot.reserve(*owner_.memory, wanted, is_busy ? wanted : least_slot_bytes)) {
     slot_bytes_ += part.slot.bytes();
@@ -303,6 +306,9 @@ void channel::requeue(entry& each) {
   } catch (...) {
     fail(each, current_error(errc::driver_error, ""));
   }
+  if (queue == &staged_turns_ && !std::exchange(each.is_staged, true)) {
+    staged_bytes_ += each.request->total_bytes;
+  }
   if (queue == each.queue) return;
   unqueue(each);
   each.queue = queue;
@@ -324,7 +330,7 @@ void channel::finish_if_over(entry& each, pump_result& result) {
   result.afterwards.emplace_back([request = each.request, failure = each.failure] {
     std::exchange(request->done, nullptr)(failure);
   });
-  total_bytes_ -= each.request->total_bytes;
+  if (each.is_staged) staged_bytes_ -= each.request->total_bytes;
   entries_.erase(each.place);
 }
 

@@ -43,7 +43,8 @@ class channel {
     turn_order<entry>* queue = nullptr;  // Null once nothing more will be cut.
     std::list<chunk> chunks;             // In order, from the first that is not done.
     std::optional<error> failure;
-    bool has_gap = false;  // A chunk has failed, so later ones add nothing to what is valid.
+    bool has_gap = false;    // A chunk has failed, so later ones add nothing to what is valid.
+    bool is_staged = false;  // In part, at least.
     std::list<entry>::iterator place;
   };
 
@@ -92,7 +93,7 @@ class channel {
 
   // Transfers are bounded by the job budget, and chunks by the streams and by ring_bytes_.
   std::list<entry> entries_;
-  std::size_t total_bytes_ = 0;  // Of entries_.
+  std::size_t staged_bytes_ = 0;  // The whole size of each entry that is_staged.
   std::uint64_t arrivals_ = 0;
   turn_order<entry> direct_turns_;
   turn_order<entry> staged_turns_;

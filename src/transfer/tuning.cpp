@@ -23,7 +23,7 @@ std::size_t direct_chunk_bytes(heading way, copy_policy policy, bool is_alone) {
   // A copy engine changes streams only when one runs empty, which costs the link about 4 us. So a
   // chunk's length is both another job's wait and the reciprocal of the loss.
   if (policy != copy_policy::least_cpu) return 16 * mib;
-  return is_alone ? 1024 * mib : 64 * mib;
+  return is_alone ? 2048 * mib : 64 * mib;
 }
 
 staging_plan plan_staging(std::size_t total_bytes, copy_policy policy, std::size_t ring_bytes,
@@ -46,6 +46,8 @@ duration spin_for(const transfer& request, wait_mode wait) {
   // In a long transfer, the chunks that are queued hide the time that a thread takes to wake.
   return request.total_bytes > 32 * mib ? 0us : 20us;
 }
+
+std::size_t cached_ring_bytes(std::size_t ring_bytes) { return std::min(ring_bytes, 32 * mib); }
 
 void store_choice::note(bool was_cached, std::size_t bytes, duration busy) {
   if (was_cached != uses_cache_) return;

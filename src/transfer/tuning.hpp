@@ -20,12 +20,15 @@ struct staging_plan {
   unsigned threads;
 };
 
-/// `total_bytes` counts all the transfers that go the same way, as their chunks overlap.
+/// `total_bytes` counts all the staged transfers that go the same way, as their chunks overlap.
 staging_plan plan_staging(std::size_t total_bytes, copy_policy policy, std::size_t ring_bytes,
                           unsigned most_threads);
 
 /// How long an idle thread may spin while this is under way.
 duration spin_for(const transfer& request, wait_mode wait);
+
+/// The part of the ring that ordinary stores use, so that it is likelier to stay in the cache.
+std::size_t cached_ring_bytes(std::size_t ring_bytes);
 
 /// Whether uploads are staged with ordinary stores or with non-temporal ones. If the ring stays in
 /// the cache, ordinary ones spare the memory two of its three passes; if not, they add a fourth.

@@ -147,16 +147,23 @@ void run_in_chaos() {
   const std::size_t budget = pick_from<std::size_t>({256 << 10, 4 << 20, 256 << 20});
   const std::size_t thread_count = pick(1, 6);
   const bool is_cut_short = pick(0, 4) == 4;
+  // Streams that are held make the scheduler work as in a crowd.
+  const bool is_crowded = pick(0, 2) == 0;
+  const unsigned held = is_crowded ? 5 : 0;
+  gate kernels;
   tally counts;
   {
     runtime gpu({.back_end = back_end::host,
                  .device_budget_bytes = budget,
                  .pinned_budget_bytes = budget,
-                 .max_jobs = pick_from<std::size_t>({1, 3, 50, 8192}),
-                 .streams = pick_from({1U, 3U, 16U}),
+                 .max_jobs = held + pick_from<std::size_t>({1, 3, 50, 8192}),
+                 .streams = held + pick_from({1U, 3U, 16U}),
                  .workers = pick_from({1U, 4U}),
-                 .wait = pick_from({wait_mode::adaptive, wait_mode::sleep})},
+                 .wait = pick_from({wait_mode::adaptive, wait_mode::sleep}),
+                 .mapped_job_bytes = pick_from<std::size_t>({0, 64 << 10})},
                 seam);
+    for (unsigned i = 0; i < held; ++i) static_cast<void>(gpu.submit(hold_on_host{&kernels}));
+    kernels.await_arrivals(held);
     is_troubled = true;
     std::vector<std::jthread> threads;
     threads.reserve(thread_count);
@@ -164,21 +171,26 @@ void run_in_chaos() {
       threads.emplace_back([&, t] {
         submitter own(gpu, counts, seed + t);
         for (int i = 0; i < 60; ++i) {
-          if (is_cut_short && t == 0 && i == 30) gpu.shutdown(shutdown_mode::cancel);
+          if (is_cut_short && t == 0 && i == 30) {
+            kernels.open();
+            gpu.shutdown(shutdown_mode::cancel);
+          }
           own.submit_one();
         }
         own.collect();
       });
     }
     threads.clear();
+    kernels.open();
     gpu.shutdown();
     is_troubled = false;
     const runtime_statistics figures = gpu.statistics();
     must_hold(holds_nothing(gpu), "nothing is held at the end");
     must_hold(figures.device.peak_live_bytes <= budget && figures.pinned.peak_live_bytes <= budget,
               "the budgets hold");
-    must_hold(figures.jobs_succeeded + figures.jobs_failed == std::uint64_t(counts.submitted),
-              "the runtime ended each job once");
+    must_hold(
+        figures.jobs_succeeded + figures.jobs_failed == std::uint64_t{held} + counts.submitted,
+        "the runtime ended each job once");
   }
   must_hold(counts.ended == counts.submitted, "each job's end was seen once");
   must_hold(counts.wrong == 0, "every value is right, and no cancelled job has one");

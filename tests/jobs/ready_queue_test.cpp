@@ -22,6 +22,7 @@ TEST(ready_queue, keeps_a_task_for_its_taker_and_then_gives_it_to_the_crew) {
     EXPECT_FALSE(ready.needs_helper(released - duration(1), false));
     EXPECT_EQ(ready.pop_for_watcher(released - duration(1), false), nullptr);
     EXPECT_FALSE(ready.empty());
+    EXPECT_GT(ready.next_look(released), released) << "the watcher may have no thread for it";
     EXPECT_EQ(ready.pop_for_watcher(released, false), &kept);
     EXPECT_TRUE(ready.empty());
   }

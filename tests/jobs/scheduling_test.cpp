@@ -53,6 +53,20 @@ TEST(scheduling, nothing_is_queued_behind_a_running_kernel) {
   EXPECT_TRUE(has_second_stage_run);
 }
 
+TEST(scheduling, a_job_whose_queries_fail_now_and_then_keeps_its_memory_while_it_runs) {
+  std::atomic<int> queries{0};
+  const auto seam = std::make_shared<scripted_driver>([&](std::string_view call) {
+    return call == "query" && ++queries % 2 == 0 ? status::unknown : status::ok;
+  });
+  runtime gpu({.back_end = back_end::host, .streams = 1, .may_wait_on_event = false}, seam);
+  gate kernel;
+  const auto job = gpu.submit(hold_on_host{&kernel}, inout(words(9)));
+  EXPECT_TRUE(eventually([&] { return queries > 100 || job.is_done(); }));
+  EXPECT_FALSE(job.is_done());
+  kernel.open();
+  EXPECT_EQ(code_of(job), errc::driver_error);
+}
+
 TEST(scheduling, only_one_long_job_ever_waits_on_an_event) {
   for (const bool is_allowed : {true, false}) {
     std::atomic<int> alarms{0};

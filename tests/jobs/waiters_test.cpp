@@ -1,13 +1,23 @@
 // What a thread that waits does for its own jobs, and that no job depends on it.
 
-#include <atomic>
 #include <memory>
-#include <thread>
 
+#include "support/scripted_driver.hpp"
 #include "support/support.hpp"
 
 namespace sluice::testing {
 namespace {
+
+/// A thread is bound when it sets out to drive a run.
+class binding_counter final : public scripted_driver {
+ public:
+  detail::thread_binding bind() override {
+    ++bindings;
+    return scripted_driver::bind();
+  }
+
+  static inline thread_local int bindings = 0;
+};
 
 /// A runtime with so many kernels running that its watcher leaves the copying to others.
 class in_a_crowd : public ::testing::Test {
@@ -18,27 +28,17 @@ class in_a_crowd : public ::testing::Test {
   }
   ~in_a_crowd() override { kernels_.open(); }
 
-  /// A job that notes whether this thread destroys its function.
-  future<words> submit() {
-    const std::shared_ptr<void> capture(nullptr, [this, here = std::this_thread::get_id()](void*) {
-      finished_here_ += std::this_thread::get_id() == here ? 1 : 0;
-    });
-    const auto function = [capture](job_context job, span<std::uint32_t> data) {
-      transform_on_host()(job, data);
-    };
-    return gpu_.submit(function, inout(words(30'000, 1)));
-  }
+  future<words> submit() { return gpu_.submit(transform_on_host(), inout(words(5000, 1))); }
 
-  /// submit() may drop the last copy of the capture itself, if the job is over by then.
-  int finished_here_by(const std::function<void()>& wait) {
-    const int before = finished_here_;
+  static bool drives_a_run(const std::function<void()>& wait) {
+    const int before = binding_counter::bindings;
     wait();
-    return finished_here_ - before;
+    return binding_counter::bindings != before;
   }
 
   gate kernels_;
-  std::atomic<int> finished_here_{0};
-  runtime gpu_{{.back_end = back_end::host, .streams = 16}};
+  runtime gpu_{{.back_end = back_end::host, .streams = 16, .mapped_job_bytes = 0},
+               std::make_shared<binding_counter>()};
   job_set<> held_;
   job_set<words> jobs_;
 };
@@ -46,7 +46,7 @@ class in_a_crowd : public ::testing::Test {
 TEST_F(in_a_crowd, a_thread_that_waits_on_a_set_copies_its_results_out) {
   EXPECT_TRUE(eventually([&] {
     jobs_.add(submit());
-    return finished_here_by([&] { EXPECT_EQ(jobs_.next()->job.get(), words(30'000, 4)); }) == 1;
+    return drives_a_run([&] { EXPECT_EQ(jobs_.next()->job.get(), words(5000, 4)); });
   }));
 }
 
@@ -55,7 +55,24 @@ TEST_F(in_a_crowd, a_thread_with_a_time_limit_finishes_no_job) {
     jobs_.add(submit());
     jobs_.add(submit());
     jobs_.next()->job.get();
-    EXPECT_EQ(finished_here_by([&] { jobs_.next_for(std::chrono::hours(1))->job.get(); }), 0);
+    EXPECT_FALSE(drives_a_run([&] { jobs_.next_for(std::chrono::hours(1))->job.get(); }));
+  }
+}
+
+TEST_F(in_a_crowd, a_destructor_that_blocks_keeps_no_other_job_from_its_set) {
+  for (int round = 0; round < 20; ++round) {
+    gate destructor;
+    gate second_kernel;
+    std::shared_ptr<void> capture(nullptr, [&](void*) {
+      second_kernel.open();
+      destructor.pass();
+    });
+    jobs_.add(gpu_.submit([kept = std::move(capture)](job_context, auto) {}, inout(words(5000))));
+    const std::size_t second =
+        jobs_.add(gpu_.submit(transform_on_host{&second_kernel}, inout(words(5000))));
+    EXPECT_EQ(jobs_.next()->index, second);
+    destructor.open();
+    jobs_.next()->job.get();
   }
 }
 

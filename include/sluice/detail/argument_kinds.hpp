@@ -22,6 +22,7 @@ struct argument_base {
   static constexpr bool borrows = false;
   /// Whether describe() means nothing until the jobs from add_dependencies() have ended.
   static constexpr bool depends = false;
+  static constexpr bool owns_only_a_vector = false;
 
   void add_dependencies(std::vector<job_handle>& /*after*/) {}
   /// Called with the new job, before it is submitted, for dependencies that later jobs build on.
@@ -85,6 +86,11 @@ inline constexpr bool is_buffer =
     traits_of<R>::where == place::managed;
 
 template <class R>
+inline constexpr bool is_plain_vector = false;
+template <class T>
+inline constexpr bool is_plain_vector<std::vector<T>> = true;
+
+template <class R>
 using pointee_of = std::remove_pointer_t<decltype(std::data(std::declval<R&>()))>;
 
 /// Whether R only refers to memory, so that a temporary one leaves nothing dangling.
@@ -137,6 +143,8 @@ struct borrowed_buffer : borrowed_range<T> {
 
 template <class R, access Mode>
 struct owned_range : span_argument<element_for<R, Mode>> {
+  static constexpr bool owns_only_a_vector = is_plain_vector<R>;
+
   argument describe() const {
     argument described = describe_range(range, Mode);
     described.is_owned = true;

@@ -100,6 +100,8 @@ enum class job_form : unsigned char {
 struct job_kind {
   job_form form = job_form::launched;
   unsigned stages = 1;
+  /// Whether job::conclude() runs no destructor of the user's, and so cannot block.
+  bool ends_without_user_code = false;
   /// cudaGetLastError and cudaPeekAtLastError of the CUDA runtime that the job's code uses.
   int (*take_last_error)() = nullptr;
   int (*peek_last_error)() = nullptr;

@@ -173,6 +173,9 @@ class typed_job final : public job_of<result_of<Stored...>> {
               .run_entry_on_host = &run_entry_on_host<entry>};
     } else {
       return {.stages = stage_count<Function>,
+              .ends_without_user_code =
+                  std::is_trivially_destructible_v<Function> &&
+                  ((std::is_trivially_destructible_v<Stored> || Stored::owns_only_a_vector) && ...),
               .take_last_error = &take_last_cuda_error,
               .peek_last_error = &peek_last_cuda_error};
     }
