@@ -1,6 +1,8 @@
 #include "jobs/pacing.hpp"
 
 #include <algorithm>
+#include <array>
+#include <span>
 
 namespace sluice::detail {
 namespace {
@@ -12,6 +14,7 @@ constexpr auto relaxed = std::memory_order_relaxed;
 
 constexpr duration spin_window = 30us;  // After the expected end.
 constexpr duration nap_margin = 4us;    // Before it.
+constexpr duration jitter = 10us;       // In the measured length of equal jobs.
 constexpr duration least_nap = 25us;
 constexpr duration least_delay = 20us;
 constexpr duration delay_for_each_stream = 400ns;
@@ -56,10 +59,14 @@ duration expected_length(const kind_history& history) {
   const std::size_t known =
       std::min<std::size_t>(history.samples.load(relaxed), history.lengths_us.size());
   if (known < 2) return 0us;
-  std::uint32_t least = UINT32_MAX;
-  for (std::size_t i = 0; i < known; ++i)
-    least = std::min(least, history.lengths_us[i].load(relaxed));
-  return microseconds(least);
+  std::array<duration, std::tuple_size_v<decltype(history.lengths_us)>> lengths{};
+  for (std::size_t i = 0; i < known; ++i) {
+    lengths[i] = microseconds(history.lengths_us[i].load(relaxed));
+  }
+  const std::span seen(lengths.data(), known);
+  const auto middle = seen.begin() + (std::ssize(seen) - 1) / 2;
+  std::ranges::nth_element(seen, middle);
+  return std::min(*middle, std::ranges::min(seen) + jitter);
 }
 
 void learn_length(kind_history& history, const pace& how, duration last_busy, duration found_done) {

@@ -34,7 +34,7 @@ bool is_nap(duration age, const pace& how);
 /// more however long the wait.
 bool suits_alarm(duration age, const pace& how);
 
-/// The least of the kind's recent lengths.
+/// The median of the kind's recent lengths if they are nearly equal, else about the least.
 duration expected_length(const kind_history& history);
 
 /// Learns from work that was last seen running at the age `last_busy`, and then found done.

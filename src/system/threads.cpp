@@ -63,9 +63,9 @@ duration wake_latency() { return typical_lateness.load(std::memory_order_relaxed
 
 void note_wake_latency(duration late) {
   if (late < 0ns) return;
-  // Steps up three times as far as down, so it settles where three wakes in four are sooner.
+  // Steps up half as far again as down, so it settles where three wakes in five are sooner.
   const duration known = wake_latency();
-  const duration next = late > known ? known + 1500ns : known - 500ns;
+  const duration next = late > known ? known + 750ns : known - 500ns;
   typical_lateness.store(std::clamp<duration>(next, 1us, 200us), std::memory_order_relaxed);
 }
 

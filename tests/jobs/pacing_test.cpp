@@ -50,6 +50,15 @@ TEST(pacing, a_kind_that_becomes_quick_is_soon_caught_on_time_again) {
   EXPECT_LE(imagine_wait(history, 10us).added, 1us);
 }
 
+TEST(pacing, a_kind_of_varied_lengths_is_expected_to_take_about_the_least) {
+  kind_history history;
+  for (const duration length : {900us, 200us, 700us, 800us, 600us}) {
+    learn_length(history, {}, length, length);
+  }
+  EXPECT_GE(expected_length(history), 200us);
+  EXPECT_LE(expected_length(history), 210us);
+}
+
 TEST(pacing, one_late_wake_up_does_not_shorten_the_next_naps) {
   kind_history history;
   for (int i = 0; i < 40; ++i) imagine_wait(history, 1ms);
