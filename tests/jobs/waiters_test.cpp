@@ -26,7 +26,7 @@ class in_a_crowd : public ::testing::Test {
     for (int i = 0; i < 8; ++i) held_.add(gpu_.submit(hold_on_host{&kernels_}));
     kernels_.await_arrivals(8);
   }
-  ~in_a_crowd() override { kernels_.open(); }
+  void TearDown() override { kernels_.open(); }
 
   future<words> submit() { return gpu_.submit(transform_on_host(), inout(words(5000, 1))); }
 
