@@ -23,6 +23,7 @@ sluice_add_part(recorder_parts
     managed.cpp
     modules.cpp
     python_stack.cpp
+    stack_memo.cpp
     streams.cpp
     thread_log.cpp
   USES sluice_trace sluice_nvml sluice_cupti_headers Threads::Threads)

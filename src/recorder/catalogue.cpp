@@ -64,6 +64,9 @@ trace::stack_id catalogue::current_stack(stack_cache& recent, bool in_runtime) {
   std::array<void*, most_frames> native_buffer;
   std::array<python_stack::position, most_frames> python_buffer;
   const auto python = std::span{python_buffer}.first(python_.capture(python_buffer));
+  const void* const own_frame = __builtin_frame_address(0);
+  if (const trace::stack_id known = python.empty() ? recent.frequent.find(own_frame) : 0)
+    return known;
   // Under Python code the outer native frames are the interpreter's, and say nothing.
   const int depth = unwind_(native_buffer.data(), python.empty() ? most_frames : most_frames / 3);
   const auto native = std::span{native_buffer}.first(static_cast<std::size_t>(std::max(depth, 0)));
@@ -75,6 +78,9 @@ trace::stack_id catalogue::current_stack(stack_cache& recent, bool in_runtime) {
   }
   stack_cache::entry& cached = recent.entries[hash % recent.entries.size()];
   if (cached.hash != hash) cached = {hash, define_stack(hash, native, python, in_runtime)};
+  // The first address is in this function.
+  if (python.empty() && !native.empty())
+    recent.frequent.note(own_frame, native.subspan(1), cached.id);
   return cached.id;
 }
 

@@ -8,6 +8,7 @@
 
 #include "recorder/live_file.hpp"
 #include "recorder/python_stack.hpp"
+#include "recorder/stack_memo.hpp"
 #include "trace/events.hpp"
 
 namespace sluice::recorder {
@@ -19,6 +20,7 @@ struct stack_cache {
     trace::stack_id id = 0;
   };
   std::array<entry, 256> entries;
+  stack_memo frequent;
 };
 
 enum class thread_role : std::uint8_t { program, driver, profiler };
@@ -32,7 +34,7 @@ class catalogue {
 
   /// The caller's stack, from the code that called CUDA outwards. `in_runtime` says that the
   /// innermost frame outside the driver is the runtime's own, even if it is linked statically.
-  [[nodiscard]] trace::stack_id current_stack(stack_cache& recent, bool in_runtime);
+  [[nodiscard, gnu::noinline]] trace::stack_id current_stack(stack_cache& recent, bool in_runtime);
 
   /// Who started the calling thread. The driver's threads run only stream callbacks.
   [[nodiscard]] thread_role current_role() const;

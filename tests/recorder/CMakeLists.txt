@@ -33,6 +33,7 @@ foreach(script IN ITEMS filter.py train.py)
 endforeach()
 
 sluice_add_test(recorder SOURCES recorder_test.cpp USES sluice_analysis)
+sluice_add_test(stack_memo SOURCES stack_memo_test.cpp USES sluice_recorder_parts)
 sluice_add_test(doctor_gpu SOURCES doctor_gpu_test.cpp USES sluice_analysis)
 add_dependencies(recorder_test sluice_command fake_program)
 add_dependencies(doctor_gpu_test sluice_command doctor_scenarios)

@@ -63,6 +63,19 @@ TEST(Recorder, FindsTheLineOfATailCall) {
   EXPECT_EQ(analysis::site_text(path.at(0)), "end_in_a_free, tail_call.cpp:4");
 }
 
+TEST(Recorder, TellsTheLinesOfAHotLoopApart) {
+  const recorded result = record_fake("three-lines");
+  std::vector<trace::stack_id> stacks;
+  for (const trace::call& call : result.runs.at(0).calls) {
+    if (call.kind == trace::call_kind::launch) stacks.push_back(call.stack);
+  }
+  ASSERT_EQ(stacks.size(), 3000U);
+  for (std::size_t i = 3; i < stacks.size(); ++i) {
+    ASSERT_EQ(stacks[i], stacks[i - 3]) << i;
+    ASSERT_NE(stacks[i], stacks[i - 1]) << i;
+  }
+}
+
 TEST(Recorder, FoldsALoopOfQueries) {
   const recorded result = record_fake("poll");
   std::uint64_t queries = 0;

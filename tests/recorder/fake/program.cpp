@@ -98,6 +98,14 @@ void poll() {
   }
 }
 
+void launch_from_three_lines() {
+  for (int i = 0; i < 1000; ++i) {
+    launch(1ns);
+    launch(1ns);
+    launch(1ns);
+  }
+}
+
 void fork_child() {
   allocate(0x1000);
   const pid_t child = fork();
@@ -129,6 +137,7 @@ const std::map<std::string, std::function<void()>> behaviours{
     {"one-of-each", one_of_each},
     {"generic-lambda", wait_in_a_generic_lambda},
     {"poll", poll},
+    {"three-lines", launch_from_three_lines},
     {"fork", fork_child},
     {"flood", [] { launch_many(50'000), announce(); }},
     {"drop", [] { fake::drop_records(), launch_many(1); }},
