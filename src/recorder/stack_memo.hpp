@@ -11,8 +11,8 @@
 namespace sluice::recorder {
 
 /// Remembers where on the stack each return address lay. A thread that is at the same depth, and
-/// has the same addresses in those places, came the same way. Checking that takes a tenth of the
-/// time of unwinding.
+/// has the same addresses in those places, came the same way. Checking that is far quicker than
+/// unwinding.
 ///
 /// It belongs to one thread. `frame` is the frame address of the one function that uses it.
 class stack_memo {
