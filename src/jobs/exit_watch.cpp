@@ -121,7 +121,11 @@ void shut_all_down(bool cancels, instant limit) {
 }
 
 void renew_exit_hook() noexcept {
-  if (hooks.load() < most_hooks && hooks.fetch_add(1) < most_hooks) std::atexit(exit_hook);
+  if (hooks.load() >= most_hooks || hooks.fetch_add(1) >= most_hooks) return;
+  // fork() waits for this lock. It does not wait for the one in atexit, which a child needs to
+  // exit.
+  const std::lock_guard lock(the_registry().mutex);
+  std::atexit(exit_hook);
 }
 
 void watch_for_exit_here() noexcept { [[maybe_unused]] thread_local exit_sentinel sentinel; }

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "in_child.hpp"
+#include "jobs/exit_watch.hpp"
 #include "support/support.hpp"
 #include "system/open_files.hpp"
 #include "system/process.hpp"
@@ -283,6 +284,27 @@ TEST(fork, makes_every_call_in_the_child_fail_and_leaves_the_parent_alone) {
 }
 
 // A lock on a file lasts until its last descriptor and mapping are gone, as GPU memory does.
+TEST(fork, leaves_a_child_that_can_exit_though_a_job_was_registering_the_exit_hook) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "the sanitizers' allocators may be locked at the fork";
+#endif
+  const auto scenario = [] {
+    const runtime gpu(on_host());
+    std::atomic<bool> has_begun{false};
+    std::thread([&] {
+      has_begun = true;
+      for (int i = 0; i < 1000; ++i) detail::renew_exit_hook();
+    }).detach();
+    while (!has_begun) std::this_thread::yield();
+    const int status = status_of_child([] {
+      std::atexit([] { std::_Exit(0); });
+      std::exit(1);
+    });
+    std::_Exit(status == 0 ? 0 : 1);
+  };
+  for (int round = 0; round < 200; ++round) ASSERT_EQ(status_of_child(scenario), 0);
+}
+
 TEST(fork, letting_go_drops_descriptors_and_mappings_of_the_named_files_only) {
   std::string folder = std::filesystem::temp_directory_path() / "sluice-XXXXXX";
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
