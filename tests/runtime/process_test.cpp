@@ -283,7 +283,6 @@ TEST(fork, makes_every_call_in_the_child_fail_and_leaves_the_parent_alone) {
   expect_end(scenario, ExitedWithCode(0));
 }
 
-// A lock on a file lasts until its last descriptor and mapping are gone, as GPU memory does.
 TEST(fork, leaves_a_child_that_can_exit_though_a_job_was_registering_the_exit_hook) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "the sanitizers' allocators may be locked at the fork";
@@ -305,6 +304,7 @@ TEST(fork, leaves_a_child_that_can_exit_though_a_job_was_registering_the_exit_ho
   for (int round = 0; round < 200; ++round) ASSERT_EQ(status_of_child(scenario), 0);
 }
 
+// A lock on a file lasts until its last descriptor and mapping are gone, as GPU memory does.
 TEST(fork, letting_go_drops_descriptors_and_mappings_of_the_named_files_only) {
   std::string folder = std::filesystem::temp_directory_path() / "sluice-XXXXXX";
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
