@@ -1,16 +1,120 @@
 #include "recorder/stack_memo.hpp"
 
+#include <pthread.h>
 #include <unwind.h>
 
 #include <algorithm>
-#include <cstdint>
 #include <utility>
 
 namespace sluice::recorder {
+namespace {
+
+#ifdef __x86_64__
+constexpr bool knows_the_frame_layout = true;
+#else
+constexpr bool knows_the_frame_layout = false;
+#endif
+constexpr int frame_pointer_register = 6;  // DWARF's number for rbp.
+constexpr std::uintptr_t word = sizeof(void*);
+// The six that a callee preserves, and the one that it realigns through.
+constexpr std::uintptr_t room_for_saved_registers = 7 * word;
+
+// The place may lie between two locals, or in a frame that is gone.
+[[gnu::no_sanitize("address", "thread")]] std::uintptr_t word_at(std::uintptr_t place) {
+  return *reinterpret_cast<const std::uintptr_t*>(place);
+}
+
+struct address_range {
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+
+  [[nodiscard]] bool holds(std::uintptr_t address) const {
+    return begin <= address && address < end;
+  }
+};
+
+address_range own_stack() {
+  thread_local const address_range range = []() -> address_range {
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0) return {};
+    void* lowest = nullptr;
+    std::size_t size = 0;
+    pthread_attr_getstack(&attributes, &lowest, &size);
+    pthread_attr_destroy(&attributes);
+    const auto begin = reinterpret_cast<std::uintptr_t>(lowest);
+    return {begin, begin + size};
+  }();
+  return range;
+}
+
+class slot_search {
+ public:
+  using slot = stack_memo::slot;
+
+  /// Empty unless every one of `callers` is found where a call instruction would have put it.
+  static std::vector<slot> run(std::uintptr_t frame, std::span<void* const> callers) {
+    // The unwinder also crashes on the dummy return address that ends some fibers' stacks.
+    if (!knows_the_frame_layout || callers.empty() || !own_stack().holds(frame)) return {};
+    slot_search search(frame, callers);
+    const auto visit = [](_Unwind_Context* context, void* self) {
+      return static_cast<slot_search*>(self)->step(context) ? _URC_NO_REASON : _URC_END_OF_STACK;
+    };
+    _Unwind_Backtrace(visit, &search);
+    return search.left_.empty() ? std::move(search.found_) : std::vector<slot>{};
+  }
+
+ private:
+  slot_search(std::uintptr_t frame, std::span<void* const> callers)
+      : unseen_{frame, own_stack().end}, callee_base_(frame), left_(callers) {}
+
+  /// Whether to go on to the next caller.
+  bool step(_Unwind_Context* caller) {
+    const std::uintptr_t place = _Unwind_GetCFA(caller) - word;
+    if (place < unseen_.begin && found_.empty()) return true;  // The search's own frames.
+    const auto address = reinterpret_cast<std::uintptr_t>(left_.front());
+    // A signal's frame fails this.
+    if (!unseen_.holds(place) || _Unwind_GetIP(caller) != address || word_at(place) != address) {
+      return false;
+    }
+    const std::uintptr_t base = _Unwind_GetGR(caller, frame_pointer_register);
+    add_links({unseen_.begin, place}, base);
+    found_.push_back({place, address});
+    unseen_.begin = place + word;
+    callee_base_ = base;
+    left_ = left_.subspan(1);
+    return !left_.empty();
+  }
+
+  // With alloca or an over-aligned local, a frame's size varies, so that a matching return address
+  // may be one left over from an earlier call. What tells is the frame pointer that the callee has
+  // saved, or the stack pointer that it saved when it realigned. They lie among its saved
+  // registers: just below its return address or its own frame pointer.
+  void add_links(address_range callee, std::uintptr_t callers_base) {
+    const std::uintptr_t callers_top = callee.end + word;
+    const bool base_is_on_stack = address_range{callers_top, unseen_.end}.holds(callers_base);
+    const auto look_below = [&](std::uintptr_t end) {
+      for (std::uintptr_t place = std::max(callee.begin, end - room_for_saved_registers);
+           place < end; place += word) {
+        const std::uintptr_t held = word_at(place);
+        const bool is_link = held == callers_top || (base_is_on_stack && held == callers_base);
+        const bool is_new = std::ranges::find(found_, place, &slot::place) == found_.end();
+        if (is_link && is_new) found_.push_back({place, held});
+      }
+    };
+    look_below(callee.end);
+    if (callee.holds(callee_base_) && callee_base_ % word == 0) look_below(callee_base_ + word);
+  }
+
+  address_range unseen_;
+  std::uintptr_t callee_base_;
+  std::span<void* const> left_;
+  std::vector<slot> found_;
+};
+
+}  // namespace
 
 trace::stack_id stack_memo::find(const void* frame) const {
-  // In this order, each match shows that the next place belongs to a live frame.
-  const auto is_unchanged = [](const slot& each) { return *each.place == each.address; };
+  const auto is_unchanged = [](const slot& each) { return word_at(each.place) == each.address; };
   for (const entry& known : entries_) {
     if (known.frame == frame && std::ranges::all_of(known.slots, is_unchanged)) return known.id;
   }
@@ -21,34 +125,8 @@ void stack_memo::note(const void* frame, std::span<void* const> callers, trace::
   // Prime, so that it does not fall in step with a loop.
   constexpr std::size_t sampling_stride = 61;
   if (++misses_ % sampling_stride != 0 || id == 0) return;
-  std::vector<slot> slots = find_slots(frame, callers);
+  std::vector<slot> slots = slot_search::run(reinterpret_cast<std::uintptr_t>(frame), callers);
   if (!slots.empty()) entries_.at(learnt_++ % entries_.size()) = {frame, id, std::move(slots)};
-}
-
-std::vector<stack_memo::slot> stack_memo::find_slots(const void* frame,
-                                                     std::span<void* const> callers) {
-  struct search {
-    std::uintptr_t frame;
-    std::span<void* const> left;
-    std::vector<slot> found;
-  } state{reinterpret_cast<std::uintptr_t>(frame), callers, {}};
-  state.found.reserve(callers.size());
-  const auto visit = [](_Unwind_Context* context, void* given) {
-    auto& [innermost, left, found] = *static_cast<search*>(given);
-    const std::uintptr_t below_frame = _Unwind_GetCFA(context) - sizeof(void*);
-    if (below_frame < innermost) return _URC_NO_REASON;
-    auto* const place = reinterpret_cast<void* const*>(below_frame);
-    // A signal's frame fails this, as does a processor that keeps return addresses elsewhere.
-    if (left.empty() || reinterpret_cast<void*>(_Unwind_GetIP(context)) != left.front() ||
-        *place != left.front()) {
-      return _URC_END_OF_STACK;
-    }
-    found.push_back({place, left.front()});
-    left = left.subspan(1);
-    return _URC_NO_REASON;
-  };
-  _Unwind_Backtrace(visit, &state);
-  return state.left.empty() ? std::move(state.found) : std::vector<slot>{};
 }
 
 }  // namespace sluice::recorder

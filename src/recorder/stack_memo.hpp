@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -10,13 +11,19 @@
 
 namespace sluice::recorder {
 
-/// Remembers where on the stack each return address lay. A thread that is at the same depth, and
-/// has the same addresses in those places, came the same way. Checking that is far quicker than
-/// unwinding.
+/// Remembers where on the stack each return address and saved frame pointer lay. A thread that is
+/// at the same depth, and has the same addresses in those places, came the same way. Checking that
+/// is far quicker than unwinding.
 ///
-/// It belongs to one thread. `frame` is the frame address of the one function that uses it.
+/// It belongs to one thread, and learns only on x86-64 and on that thread's own stack, since a
+/// fiber's may be unmapped. `frame` is the frame address of the one function that uses it.
 class stack_memo {
  public:
+  struct slot {
+    std::uintptr_t place;
+    std::uintptr_t address;
+  };
+
   /// 0 if the stack is not known.
   [[nodiscard]] trace::stack_id find(const void* frame) const;
 
@@ -25,18 +32,11 @@ class stack_memo {
   void note(const void* frame, std::span<void* const> callers, trace::stack_id id);
 
  private:
-  struct slot {
-    void* const* place;
-    void* address;
-  };
   struct entry {
     const void* frame = nullptr;
     trace::stack_id id = 0;
     std::vector<slot> slots;  // Innermost first.
   };
-
-  /// Empty unless every one of `callers` is found where a call instruction would have put it.
-  static std::vector<slot> find_slots(const void* frame, std::span<void* const> callers);
 
   std::array<entry, 8> entries_;
   std::size_t misses_ = 0;

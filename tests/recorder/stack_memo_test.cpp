@@ -1,9 +1,12 @@
 #include "recorder/stack_memo.hpp"
 
+#include <alloca.h>
 #include <gtest/gtest.h>
+#include <ucontext.h>
 #include <unwind.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <random>
 
@@ -61,6 +64,85 @@ class checked_memo {
   int evens_ = 0;
   int odds_ = 0;
 };
+
+void keep(void* memory) { asm volatile("" : : "r"(memory) : "memory"); }
+
+// Each of these reaches look() at one depth from callers whose frames differ by `less` bytes.
+[[gnu::noinline]] void through_alloca(checked_memo& memo, std::size_t less) {
+  void* const memory = alloca(1024 - less);
+  keep(memory);
+  memo.look();
+  keep(memory);
+}
+
+[[gnu::noinline]] void through_aligned_local(checked_memo& memo, std::size_t /*less*/) {
+  alignas(256) std::array<char, 256> memory;
+  keep(&memory);
+  memo.look();
+  keep(&memory);
+}
+
+// GCC realigns such a frame through a second register.
+[[gnu::noinline]] void through_both(checked_memo& memo, std::size_t less) {
+  alignas(256) std::array<char, 256> aligned;
+  void* const memory = alloca(1024 + less / 1024);
+  keep(&aligned);
+  keep(memory);
+  memo.look();
+  keep(memory);
+}
+
+using varying_frame = void (*)(checked_memo&, std::size_t);
+
+// Its locals are never written, so they keep what earlier calls have left there.
+template <std::size_t Locals>
+[[gnu::noinline]] void with_locals(checked_memo& memo, varying_frame callee) {
+  std::array<char, Locals> locals;
+  keep(&locals);
+  callee(memo, Locals);
+  keep(&locals);
+}
+
+[[gnu::noinline]] void call_two_from_one_line(checked_memo& memo, varying_frame callee,
+                                              std::size_t shift) {
+  keep(alloca(shift));
+  std::array callers{with_locals<16>, with_locals<80>};
+  for (std::size_t i = 0; i < 400; ++i) {
+    keep(&callers);
+    callers.at(i / 200)(memo, callee);
+  }
+}
+
+TEST(stack_memo, tells_callers_apart_though_a_frame_of_varying_size_evens_their_depths) {
+  for (const varying_frame callee : {through_alloca, through_aligned_local, through_both}) {
+    for (std::size_t shift = 16; shift <= 256; shift += 16) {
+      checked_memo memo;
+      call_two_from_one_line(memo, callee, shift);
+      EXPECT_EQ(memo.stacks(), 2U);
+      EXPECT_EQ(memo.wrong, 0) << shift;
+    }
+  }
+}
+
+TEST(stack_memo, learns_nothing_on_a_fibers_stack) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "the sanitizers do not follow a switch of stacks";
+#endif
+  static checked_memo memo;
+  std::vector<char> stack(std::size_t{256} * 1024);
+  ucontext_t back{};
+  ucontext_t fiber{};
+  ASSERT_EQ(getcontext(&fiber), 0);
+  fiber.uc_stack = {.ss_sp = stack.data(), .ss_flags = 0, .ss_size = stack.size()};
+  fiber.uc_link = &back;
+  const auto loop = [] {
+    for (int i = 0; i < 500; ++i) memo.descend(0, 1);
+  };
+  makecontext(&fiber, loop, 0);
+  ASSERT_EQ(swapcontext(&back, &fiber), 0);
+  EXPECT_GE(memo.stacks(), 1U);
+  EXPECT_EQ(memo.right + memo.wrong, 0);
+}
 
 #ifdef __x86_64__
 TEST(stack_memo, knows_the_few_stacks_of_a_loop) {
