@@ -35,17 +35,52 @@ std::atomic<bool> dying{false};
 std::atomic<instant> hook_ended_at{never};
 thread_local bool is_exiting_thread = false;
 
+// A child inherits the lock in atexit as it is, and needs it to exit, so no registration may span a
+// fork. Nor may one wait for a fork, since the program's own fork handlers may be waiting for its
+// thread. So the fork waits for those under way, and makes up for those that it has put off.
+std::atomic<int> forks_under_way{0};
+std::atomic<int> registrations_under_way{0};
+std::atomic<bool> is_hook_put_off{false};
+
+void exit_hook();
+
+void register_hook() {
+  ++registrations_under_way;
+  if (forks_under_way.load() == 0) {
+    std::atexit(exit_hook);
+  } else {
+    is_hook_put_off.store(true);
+  }
+  --registrations_under_way;
+}
+
+void await_registrations() {
+  while (registrations_under_way.load() != 0) std::this_thread::sleep_for(10us);
+}
+
+void before_fork() {
+  ++forks_under_way;
+  await_registrations();
+}
+
+void after_fork_in_parent() {
+  --forks_under_way;
+  await_registrations();
+  if (is_hook_put_off.exchange(false)) register_hook();
+}
+
 // Never destroyed, since runtimes in static storage use it last.
 registry& the_registry() {
   static registry* const made = [] {
-    const auto in_child = [] {
+    pthread_atfork(before_fork, after_fork_in_parent, [] {
+      forks_under_way.store(0);
+      registrations_under_way.store(0);
       // The thread that was ending the parent is not here to end the child.
       exiting.store(is_exiting_thread);
       dying.store(false);
-      the_registry().mutex.unlock();
-    };
-    pthread_atfork([] { the_registry().mutex.lock(); }, [] { the_registry().mutex.unlock(); },
-                   in_child);
+      // The parent's may be locked or half changed, and its runtimes are not the child's to end.
+      std::construct_at(&the_registry());
+    });
     return new registry;
   }();
   return *made;
@@ -58,7 +93,7 @@ std::vector<std::shared_ptr<core>> live_runtimes() {
     const std::lock_guard lock(all.mutex);
     for (const auto& each : all.runtimes) live.push_back(each.second.lock());
   }
-  std::erase_if(live, [](const auto& each) { return !each || each->made_in.is_forked(); });
+  std::erase(live, nullptr);
   return live;
 }
 
@@ -121,11 +156,7 @@ void shut_all_down(bool cancels, instant limit) {
 }
 
 void renew_exit_hook() noexcept {
-  if (hooks.load() >= most_hooks || hooks.fetch_add(1) >= most_hooks) return;
-  // fork() waits for this lock. It does not wait for the one in atexit, which a child needs to
-  // exit.
-  const std::lock_guard lock(the_registry().mutex);
-  std::atexit(exit_hook);
+  if (hooks.load() < most_hooks && hooks.fetch_add(1) < most_hooks) register_hook();
 }
 
 void watch_for_exit_here() noexcept { [[maybe_unused]] thread_local exit_sentinel sentinel; }

@@ -1,6 +1,7 @@
 // exit(), signals and fork(), each in a process of its own.
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 
@@ -302,6 +303,46 @@ TEST(fork, leaves_a_child_that_can_exit_though_a_job_was_registering_the_exit_ho
     std::_Exit(status == 0 ? 0 : 1);
   };
   for (int round = 0; round < 200; ++round) ASSERT_EQ(status_of_child(scenario), 0);
+}
+
+// The usual guard of a program's own lock: its fork handler waits for a thread that uses Sluice.
+TEST(fork, lets_other_threads_go_on_while_the_programs_own_handler_waits_for_them) {
+  const auto scenario = [] {
+    static std::atomic<bool> is_forking{false};
+    static std::atomic<bool> is_done{false};
+    const auto before_fork = [] {
+      is_forking = true;
+      SLUICE_REQUIRE(eventually([] { return is_done.load(); }));
+    };
+    SLUICE_REQUIRE(pthread_atfork(before_fork, nullptr, nullptr) == 0);
+    runtime first(on_host());
+    std::thread user([&] {
+      SLUICE_REQUIRE(eventually([] { return is_forking.load(); }));
+      first.submit([](job_context /*job*/) {}).get();
+      runtime(on_host()).submit([](job_context /*job*/) {}).get();
+      is_done = true;
+    });
+    SLUICE_REQUIRE(status_of_child([] {}) == 0);
+    user.join();
+  };
+  expect_end(scenario, ExitedWithCode(0));
+}
+
+TEST(fork, makes_up_for_an_exit_hook_that_it_has_put_off) {
+  const auto scenario = [] {
+    static runtime* gpu = nullptr;
+    const auto before_fork = [] {
+      std::atexit([] { say("older hook;"); });
+      submit_until_shutdown(*gpu);
+    };
+    SLUICE_REQUIRE(pthread_atfork(before_fork, nullptr, nullptr) == 0);
+    gpu = new runtime(on_host());
+    SLUICE_REQUIRE(status_of_child([] {}) == 0);
+    // On this thread nothing but the order of registration puts Sluice's hook first.
+    std::thread([] { std::exit(0); }).detach();
+    sleep_for_ever();
+  };
+  expect_end(scenario, ExitedWithCode(0), "^finished;older hook;$");
 }
 
 // A lock on a file lasts until its last descriptor and mapping are gone, as GPU memory does.
