@@ -41,8 +41,9 @@ address_range own_stack() {
     std::size_t size = 0;
     pthread_attr_getstack(&attributes, &lowest, &size);
     pthread_attr_destroy(&attributes);
-    const auto begin = reinterpret_cast<std::uintptr_t>(lowest);
-    return {begin, begin + size};
+    const std::uintptr_t end = reinterpret_cast<std::uintptr_t>(lowest) + size;
+    // A stack with no limit is said to reach down to the heap, which then grows into that range.
+    return {end - std::min(size, std::size_t{1} << 30U), end};
   }();
   return range;
 }
@@ -53,8 +54,9 @@ class slot_search {
 
   /// Empty unless every one of `callers` is found where a call instruction would have put it.
   static std::vector<slot> run(std::uintptr_t frame, std::span<void* const> callers) {
-    // The unwinder also crashes on the dummy return address that ends some fibers' stacks.
     if (!knows_the_frame_layout || callers.empty() || !own_stack().holds(frame)) return {};
+    // The unwinder would crash on the dummy return address that ends some fibers' stacks.
+    if (_Unwind_FindEnclosingFunction(callers.back()) == nullptr) return {};
     slot_search search(frame, callers);
     const auto visit = [](_Unwind_Context* context, void* self) {
       return static_cast<slot_search*>(self)->step(context) ? _URC_NO_REASON : _URC_END_OF_STACK;
@@ -91,18 +93,24 @@ class slot_search {
   // registers: just below its return address or its own frame pointer.
   void add_links(address_range callee, std::uintptr_t callers_base) {
     const std::uintptr_t callers_top = callee.end + word;
-    const bool base_is_on_stack = address_range{callers_top, unseen_.end}.holds(callers_base);
+    const bool has_base = is_frame_pointer(callers_base, callers_top);
     const auto look_below = [&](std::uintptr_t end) {
       for (std::uintptr_t place = std::max(callee.begin, end - room_for_saved_registers);
            place < end; place += word) {
         const std::uintptr_t held = word_at(place);
-        const bool is_link = held == callers_top || (base_is_on_stack && held == callers_base);
+        const bool is_link = held == callers_top || (has_base && held == callers_base);
         const bool is_new = std::ranges::find(found_, place, &slot::place) == found_.end();
         if (is_link && is_new) found_.push_back({place, held});
       }
     };
     look_below(callee.end);
     if (callee.holds(callee_base_) && callee_base_ % word == 0) look_below(callee_base_ + word);
+  }
+
+  // Optimised code uses the register for anything. A frame pointer has a return address above it.
+  [[nodiscard]] bool is_frame_pointer(std::uintptr_t value, std::uintptr_t lowest) const {
+    return value % word == 0 && address_range{lowest, unseen_.end - word}.holds(value) &&
+           std::ranges::count(left_, reinterpret_cast<void*>(word_at(value + word))) != 0;
   }
 
   address_range unseen_;

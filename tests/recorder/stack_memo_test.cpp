@@ -152,6 +152,43 @@ TEST(stack_memo, knows_the_few_stacks_of_a_loop) {
   EXPECT_GT(memo.right, 1000);
   EXPECT_EQ(memo.wrong, 0);
 }
+
+// The compiler keeps `item` in a register that callees save, such as the frame pointer's.
+[[gnu::noinline]] void look_at(checked_memo& memo, long* item) {
+  memo.look();
+  keep(item);
+  asm volatile("" : : : "rbx", "r12", "r13", "r14", "r15");
+  keep(item);
+}
+
+TEST(stack_memo, knows_a_loop_over_a_local_array) {
+  checked_memo memo;
+  std::array<long, 64> items{};
+  for (std::size_t i = 0; i < 2000; ++i) look_at(memo, &items.at(i % items.size()));
+  EXPECT_GT(memo.right, 1800);
+  EXPECT_EQ(memo.wrong, 0);
+}
+
+[[gnu::noinline]] trace::stack_id learn_below(void* outermost) {
+  stack_memo memo;
+  const void* const frame = __builtin_frame_address(0);
+  const std::array callers{__builtin_return_address(0), outermost};
+  for (int i = 0; i < 200; ++i) memo.note(frame, callers, 1);
+  return memo.find(frame);
+}
+
+[[gnu::noinline]] trace::stack_id learn_with_a_dummy_return_address() {
+  void* volatile* const place = static_cast<void**>(__builtin_frame_address(0)) + 1;
+  void* const real = *place;
+  *place = reinterpret_cast<void*>(0xdead'dead'dead'dead);
+  const trace::stack_id id = learn_below(*place);
+  *place = real;
+  return id;
+}
+
+TEST(stack_memo, passes_over_a_stack_that_ends_in_a_dummy_return_address) {
+  EXPECT_EQ(learn_with_a_dummy_return_address(), 0U);
+}
 #endif
 
 TEST(stack_memo, never_takes_one_stack_for_another_of_the_same_depth) {
