@@ -27,6 +27,7 @@ constexpr duration last_call = 100ms;
 struct registry {
   std::mutex mutex;
   std::vector<std::pair<const core*, std::weak_ptr<core>>> runtimes;
+  const void* parents_list = nullptr;  // So that a leak checker does not report it.
 };
 
 std::atomic<int> hooks{0};
@@ -43,6 +44,7 @@ std::atomic<int> registrations_under_way{0};
 std::atomic<bool> is_hook_put_off{false};
 
 void exit_hook();
+registry& the_registry();
 
 void register_hook() {
   ++registrations_under_way;
@@ -59,6 +61,7 @@ void await_registrations() {
 }
 
 void before_fork() {
+  the_registry();  // A child would wait for ever for a thread that was still making it.
   ++forks_under_way;
   await_registrations();
 }
@@ -79,7 +82,8 @@ registry& the_registry() {
       exiting.store(is_exiting_thread);
       dying.store(false);
       // The parent's may be locked or half changed, and its runtimes are not the child's to end.
-      std::construct_at(&the_registry());
+      const void* const list = the_registry().runtimes.data();
+      std::construct_at(&the_registry())->parents_list = list;
     });
     return new registry;
   }();
