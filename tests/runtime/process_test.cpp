@@ -318,8 +318,8 @@ TEST(fork, lets_other_threads_go_on_while_the_programs_own_handler_waits_for_the
     runtime first(on_host());
     std::thread user([&] {
       SLUICE_REQUIRE(eventually([] { return is_forking.load(); }));
-      first.submit([](job_context /*job*/) {}).get();
-      runtime(on_host()).submit([](job_context /*job*/) {}).get();
+      first.submit(do_nothing()).get();
+      runtime(on_host()).submit(do_nothing()).get();
       is_done = true;
     });
     SLUICE_REQUIRE(status_of_child([] {}) == 0);

@@ -201,12 +201,16 @@ TEST(sharing, unpinning_is_put_off_until_no_job_is_on_the_gpu) {
   EXPECT_TRUE(eventually([&] { return test.seam->live_pins == 0; }));
 }
 
+scripted_driver::script hold_each(std::string_view held_call, gate& at) {
+  return [held_call, &at](std::string_view call) {
+    if (call == held_call) at.pass();
+    return status::ok;
+  };
+}
+
 TEST(sharing, pinning_in_place_gives_way_to_a_job_that_starts_meanwhile) {
   gate pinning;
-  rig test({}, [&](std::string_view call) {
-    if (call == "pin") pinning.pass();
-    return status::ok;
-  });
+  rig test({}, hold_each("pin", pinning));
   const bytes source = sample_bytes(66 * mib);
   device_buffer<std::uint8_t> device(test.gpu, source.size());
   auto copy = test.gpu.copy(device, source, {copy_policy::least_cpu});
@@ -226,10 +230,7 @@ TEST(sharing, pinning_in_place_gives_way_to_a_job_that_starts_meanwhile) {
 
 TEST(sharing, transfers_that_wait_together_are_cut_as_one_large_one) {
   gate link;
-  rig test({}, [&](std::string_view call) {
-    if (call == "copy") link.pass();
-    return status::ok;
-  });
+  rig test({}, hold_each("copy", link));
   const bytes source = sample_bytes(4 * mib);
   device_buffer<std::uint8_t> device(test.gpu, 17 * source.size());
   job_set copies;
