@@ -38,6 +38,7 @@ enum class errc {
   driver_error = 14,  ///< Any other failed driver call.
   forked = 15,        ///< The runtime belongs to the parent process.
   no_thread = 16,     ///< The system refuses a thread that the work needs.
+  file_error = 17,    ///< A file is missing or short, or cannot be read or written.
 };
 
 /// The enumerator's name, such as "too_large".

@@ -39,6 +39,7 @@ enum {
   SLUICE_DRIVER_ERROR = 14,
   SLUICE_FORKED = 15,
   SLUICE_NO_THREAD = 16,
+  SLUICE_FILE_ERROR = 17,
   /* A wait ran out of time. */
   SLUICE_NOT_READY = -1
 };

@@ -38,6 +38,8 @@ const char* to_string(errc code) noexcept {
       return "forked";
     case errc::no_thread:
       return "no_thread";
+    case errc::file_error:
+      return "file_error";
   }
   return "unknown";
 }
