@@ -88,6 +88,7 @@ void chunk::copy_strip(std::size_t index) const {
   for (const box_copy& box : host_boxes_) {
     while (skipped < box.bytes() && left != 0) {
       const box_copy part = part_of(box, skipped, left);
+      if (before_writing != nullptr) (*before_writing)(part.to.data);
       if (uses_cache) {
         for_each_row(part, std::memcpy);
       } else {

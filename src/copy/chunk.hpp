@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 #include "copy/copy_request.hpp"
@@ -33,6 +34,9 @@ class staging_slot {
   std::size_t bytes_ = 0;
 };
 
+/// Called by each thread with the address at which it is about to write. It must not throw.
+using write_notice = std::function<void(const std::byte*)>;
+
 /// What one stream is given at a time:
 ///
 ///     direct:        waiting -> in_flight -> done
@@ -57,6 +61,7 @@ class chunk final : public host_work {
   bool uses_cache = false;
   std::atomic<duration::rep> busy_ticks{0};  ///< Of its strips together.
   bool has_failed = false;
+  const write_notice* before_writing = nullptr;
 
  private:
   void copy_strip(std::size_t index) const;

@@ -32,7 +32,8 @@ class stream_copier::in_progress {
     }
   }
 
-  std::optional<status> run() {
+  std::optional<status> run(const write_notice& before_writing) {
+    if (before_writing) before_writing_ = &before_writing;
     instant last_progress = clock::now();
     while (failure_ == status::ok && (ended_ < begun_ || begun_bytes_ < box_.bytes())) {
       if (hand_on_chunk() || end_chunk() || begin_chunk() || owner_.helpers_.help()) {
@@ -106,6 +107,7 @@ class stream_copier::in_progress {
     chunk& part = *next.part;
     part.now = chunk::phase::staging;
     part.strip_bytes = plan_.strip_bytes;
+    part.before_writing = before_writing_;
     // This thread is one of those that the plan counts.
     part.divide((part.bytes + part.strip_bytes - 1) / part.strip_bytes, plan_.threads - 1);
     owner_.helpers_.add(part);
@@ -150,6 +152,7 @@ class stream_copier::in_progress {
   const stream_handle stream_;
   const std::size_t ring_bytes_;
   const staging_plan plan_;
+  const write_notice* before_writing_ = nullptr;
 
   std::array<ring_place, 8> ring_;
   std::size_t begun_ = 0;
@@ -168,9 +171,10 @@ stream_copier::stream_copier(device_context& device, const copy_settings& settin
                [wait = settings.wait](pump_result& result) { result.spin = helper_spin(wait); }) {}
 
 std::optional<status> stream_copier::copy(const box_copy& box, copy_direction way,
-                                          stream_handle stream) noexcept {
+                                          stream_handle stream,
+                                          const write_notice& before_writing) noexcept {
   const bound_thread bound(device_.driver());
-  return in_progress(*this, box, way, stream).run();
+  return in_progress(*this, box, way, stream).run(before_writing);
 }
 
 }  // namespace sluice::detail

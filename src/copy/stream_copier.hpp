@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "copy/chunk.hpp"
 #include "copy/copy_request.hpp"
 #include "copy/copy_settings.hpp"
 #include "copy/staging_pool.hpp"
@@ -29,8 +30,8 @@ class stream_copier {
   ///
   /// `way` is to_device or to_host, the device's side lies within one allocation, and the stream is
   /// not being captured.
-  std::optional<status> copy(const box_copy& box, copy_direction way,
-                             stream_handle stream) noexcept;
+  std::optional<status> copy(const box_copy& box, copy_direction way, stream_handle stream,
+                             const write_notice& before_writing = {}) noexcept;
 
  private:
   class in_progress;
