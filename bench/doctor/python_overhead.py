@@ -63,7 +63,10 @@ def main() -> None:
             runs.append(HeldRun(watched, report.with_suffix(".watched")))
         for run in runs:
             run.wait_until_ready()
-        times = [run.time() for run in runs]
+        times = []
+        for without, under in zip(runs[::2], runs[1::2], strict=True):
+            times += [without.time(), under.time()]
+            print(f"{times[-2]} ms plain, {times[-1]} ms under the doctor", file=sys.stderr)
         if any(run.process.wait() != 0 for run in runs):
             sys.exit("the program failed")
         # A doctor that saw nothing would be fast.

@@ -43,6 +43,8 @@ sluice_add_part(recorder_parts
     thread_log.cpp
     thread_probe.cpp
   USES sluice_trace sluice_processes sluice_cupti_headers Threads::Threads)
+# Each stub would be one more cold line of code on the path of a launch.
+target_compile_options(sluice_recorder_parts PRIVATE -fno-plt)
 get_filename_component(toolkit_root "${CUDAToolkit_BIN_DIR}" DIRECTORY)
 set_source_files_properties(libraries.cpp PROPERTIES
   COMPILE_DEFINITIONS SLUICE_TOOLKIT_ROOT="${toolkit_root}")

@@ -24,8 +24,8 @@ bool is_release(call_kind kind) {
 
 }  // namespace
 
-void call_watcher::read_arguments(thread_state& thread, function& called,
-                                  const CUpti_CallbackData& data) {
+[[gnu::hot]] void call_watcher::read_arguments(thread_state& thread, function& called,
+                                               const CUpti_CallbackData& data) {
   format::call_record& call = *thread.call;
   arguments& found = thread.found;
   const call_kind kind = called.api.kind;
@@ -68,8 +68,8 @@ void call_watcher::read_arguments(thread_state& thread, function& called,
   if (kind == call_kind::destroy_stream) streams_.remove(stream);
 }
 
-void call_watcher::read_results(thread_state& thread, const function& called,
-                                const CUpti_CallbackData& data) {
+[[gnu::hot]] void call_watcher::read_results(thread_state& thread, const function& called,
+                                             const CUpti_CallbackData& data) {
   format::call_record& call = *thread.call;
   const arguments& found = thread.found;
   const call_kind kind = called.api.kind;
@@ -89,8 +89,9 @@ void call_watcher::read_results(thread_state& thread, const function& called,
         {data.context, call.context, reinterpret_cast<CUstream>(std::exchange(call.address, 0))},
         blocks ? trace::stream_kind::blocking : trace::stream_kind::non_blocking);
   }
-  if (found.kernel != nullptr) {
-    kernels_.launched(found.kernel, found.kernel_parameters, call.begin, thread.kernels);
+  if (found.kernel != nullptr &&
+      kernels_.launched(found.kernel, found.kernel_parameters, call.begin, thread.kernels)) {
+    faults_.first_launch(found.kernel, call);
   }
   if (!found.stream || kind == call_kind::destroy_stream) return;
 

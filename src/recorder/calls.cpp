@@ -22,12 +22,16 @@ using trace::is_error_check;
 
 namespace {
 
-// Set while the recorder itself runs, so that its own queries of the driver are not seen.
-thread_local bool ignored = false;
+// In one object, since a library pays a call for each one that it looks up.
+thread_local struct {
+  // Set while the recorder itself runs, so that its own queries of the driver are not seen.
+  bool ignored = false;
+  void* state = nullptr;  // A thread_state, which the watcher's key owns.
+} local;
 
 // Runs a piece of the recorder as a guest: it leaves errno alone and lets no exception out.
 template <class Action>
-void as_guest(live_file& file, Action action) noexcept {
+void as_guest(live_file& file, bool& ignored, Action action) noexcept {
   if (!file.is_open() || ignored) return;
   const guest_scope guest;
   ignored = true;
@@ -37,6 +41,12 @@ void as_guest(live_file& file, Action action) noexcept {
     file.give_up();
   }
   ignored = false;
+}
+
+// 0 for most calls. Inlined, it would let the compiler give the timed ones a path of their own, and
+// so a stack of their own.
+[[gnu::hot, gnu::noinline]] trace::time_ns now_if_timed(std::uint32_t call) {
+  return call % cost_meter::stride == 0 ? trace::live::now() : 0;
 }
 
 int status_of(const CUpti_CallbackData& data) {
@@ -59,8 +69,10 @@ call_watcher::call_watcher(const driver_api& driver, const cupti_api& cupti, liv
   driver_functions_ = list_functions(CUPTI_CB_DOMAIN_DRIVER_API);
   runtime_functions_ = list_functions(CUPTI_CB_DOMAIN_RUNTIME_API);
   // A key, unlike a thread_local object, still serves calls from other threads' destructors.
-  if (pthread_key_create(&thread_key_,
-                         [](void* state) { delete static_cast<thread_state*>(state); })) {
+  if (pthread_key_create(&thread_key_, [](void* state) {
+        local.state = nullptr;
+        delete static_cast<thread_state*>(state);
+      })) {
     throw unavailable{"the process has no thread-specific keys left"};
   }
 }
@@ -115,20 +127,20 @@ void call_watcher::once_in_a_context(std::function<void()> action) {
 }
 
 bool call_watcher::is_in_call() const {
-  const auto* thread = static_cast<const thread_state*>(pthread_getspecific(thread_key_));
-  return ignored || (thread != nullptr && thread->depth > 0);
+  const auto* thread = static_cast<const thread_state*>(local.state);
+  return local.ignored || (thread != nullptr && thread->depth > 0);
 }
 
-call_watcher::busy_scope::busy_scope() : was_busy_{std::exchange(ignored, true)} {}
+call_watcher::busy_scope::busy_scope() : was_busy_{std::exchange(local.ignored, true)} {}
 
-call_watcher::busy_scope::~busy_scope() { ignored = was_busy_; }
+call_watcher::busy_scope::~busy_scope() { local.ignored = was_busy_; }
 
-void call_watcher::ignore_this_thread() { ignored = true; }
+void call_watcher::ignore_this_thread() { local.ignored = true; }
 
-bool call_watcher::is_busy_on_this_thread() { return ignored; }
+bool call_watcher::is_busy_on_this_thread() { return local.ignored; }
 
 call_watcher::thread_state* call_watcher::this_thread() {
-  if (void* known = pthread_getspecific(thread_key_)) return static_cast<thread_state*>(known);
+  if (local.state != nullptr) return static_cast<thread_state*>(local.state);
   const thread_role role = names_->current_role();
   if (role == thread_role::profiler) return nullptr;
   auto thread = std::make_unique<thread_state>(*file_);
@@ -140,14 +152,20 @@ call_watcher::thread_state* call_watcher::this_thread() {
   thread->watched = names_->threads().add_this_thread(thread->id);
   thread->stacks.thread = thread->watched.get();
   if (std::string_view{name.data()}.starts_with("pt_autograd")) thread->stacks.backward.emplace();
-  return pthread_setspecific(thread_key_, thread.get()) == 0 ? thread.release() : nullptr;
+  if (pthread_setspecific(thread_key_, thread.get()) != 0) return nullptr;
+  local.state = thread.get();
+  return thread.release();
 }
 
-void CUPTIAPI call_watcher::on_callback(void* self, CUpti_CallbackDomain domain,
-                                        CUpti_CallbackId id, const void* data) noexcept {
+// What a launch runs is marked hot, which gathers it in a few pages:
+// bench/doctor/python_overhead.py.
+[[gnu::hot]] void CUPTIAPI call_watcher::on_callback(void* self, CUpti_CallbackDomain domain,
+                                                     CUpti_CallbackId id,
+                                                     const void* data) noexcept {
   if (taken_by_forked_child(domain, data)) return;
   call_watcher& watcher = *static_cast<call_watcher*>(self);
-  as_guest(*watcher.file_, [&] {
+  auto* const own = &local;
+  as_guest(*watcher.file_, own->ignored, [&] {
     if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
       return watcher.on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
     }
@@ -157,8 +175,9 @@ void CUPTIAPI call_watcher::on_callback(void* self, CUpti_CallbackDomain domain,
     }
     auto& functions = domain == CUPTI_CB_DOMAIN_DRIVER_API ? watcher.driver_functions_
                                                            : watcher.runtime_functions_;
-    const bool is_watched = id < functions.size() && !functions[id].api.name.empty();
-    thread_state* thread = is_watched ? watcher.this_thread() : nullptr;
+    if (id >= functions.size() || functions[id].api.name.empty()) return;
+    thread_state* thread =
+        own->state != nullptr ? static_cast<thread_state*>(own->state) : watcher.this_thread();
     if (thread == nullptr) return;
     watcher.on_call(*thread, functions[id], *static_cast<const CUpti_CallbackData*>(data));
   });
@@ -166,30 +185,34 @@ void CUPTIAPI call_watcher::on_callback(void* self, CUpti_CallbackDomain domain,
 
 // Such a call is not recorded, but the GPU's work is known only by its correlation id.
 void call_watcher::on_call_inside_run(CUpti_CallbackId id, const CUpti_CallbackData& data) {
-  auto* thread = static_cast<thread_state*>(pthread_getspecific(thread_key_));
+  auto* thread = static_cast<thread_state*>(local.state);
   if (thread != nullptr && thread->depth > 0 && id < driver_functions_.size() &&
       trace::enqueues_work(driver_functions_[id].api.kind)) {
     thread->call->correlation = data.correlationId;
   }
 }
 
-void call_watcher::on_call(thread_state& thread, function& called, const CUpti_CallbackData& data) {
+[[gnu::hot]] void call_watcher::on_call(thread_state& thread, function& called,
+                                        const CUpti_CallbackData& data) {
   const bool enters = data.callbackSite == CUPTI_API_ENTER;
   if (!enters && thread.depth == 0) return;  // The call began before the recorder was loaded.
   const bool begins = enters && thread.depth == 0;
-  if (begins) ++thread.calls;
-  const bool is_timed = thread.calls % cost_meter::stride == 0;
-  const trace::time_ns arrived = begins || is_timed ? trace::live::now() : 0;
+  if (begins) {
+    ++thread.calls;
+    thread.stacks.unwinding_since = 0;
+  }
+  const trace::time_ns arrived = now_if_timed(thread.calls);
   if (enters) {
     enter(thread, called, data);
   } else {
     leave(thread, called, data);
   }
   // A stack that is new takes long to describe.
-  if (begins && thread.call->begin - arrived >= least_overhead) {
-    file_->add(format::overhead_record{arrived, thread.call->begin, thread.id});
+  if (const trace::time_ns since = thread.stacks.unwinding_since;
+      begins && since != 0 && thread.call->begin - since >= least_overhead) {
+    file_->add(format::overhead_record{since, thread.call->begin, thread.id});
   }
-  if (!is_timed) return;
+  if (arrived == 0) return;
   if (const trace::time_ns took = trace::live::now() - arrived; took < least_overhead) {
     thread.own_time += took;
   }
@@ -221,7 +244,8 @@ void call_watcher::on_resource(CUpti_CallbackId id, const CUpti_ResourceData& da
   contexts_.created(data.context, *thread->new_context);
 }
 
-void call_watcher::enter(thread_state& thread, function& called, const CUpti_CallbackData& data) {
+[[gnu::hot]] void call_watcher::enter(thread_state& thread, function& called,
+                                      const CUpti_CallbackData& data) {
   if (thread.depth++ == 0) begin_call(thread, called, data);
   if (static_cast<std::uint8_t>(called.api.kind) == thread.call->kind) {
     read_arguments(thread, called, data);
@@ -235,8 +259,8 @@ void call_watcher::enter(thread_state& thread, function& called, const CUpti_Cal
   }
 }
 
-void call_watcher::begin_call(thread_state& thread, function& called,
-                              const CUpti_CallbackData& data) {
+[[gnu::hot]] void call_watcher::begin_call(thread_state& thread, function& called,
+                                           const CUpti_CallbackData& data) {
   const trace::api_function& api = called.api;
   // Relaxed: it is a bare number, and every thread that races here computes the same one.
   const std::atomic_ref name{called.name};
@@ -267,8 +291,8 @@ void call_watcher::begin_call(thread_state& thread, function& called,
       called.always_kept);
 }
 
-void call_watcher::leave(thread_state& thread, const function& called,
-                         const CUpti_CallbackData& data) {
+[[gnu::hot]] void call_watcher::leave(thread_state& thread, const function& called,
+                                      const CUpti_CallbackData& data) {
   if (!called.is_runtime) {
     const call_kind kind = called.api.kind;
     const bool succeeded = status_of(data) == 0;
@@ -282,8 +306,7 @@ void call_watcher::leave(thread_state& thread, const function& called,
       captures_.fetch_sub(1, std::memory_order_relaxed);
     if (kind == call_kind::unload_code) kernels_.forget_kernels();
   }
-  faults_.returned(called.api, data, status_of(data), thread.found.kernel, *thread.call,
-                   thread.faults);
+  faults_.returned(called.api, data, status_of(data), *thread.call, thread.faults);
   if (thread.new_context && (called.api.kind == call_kind::create_context || thread.depth == 1)) {
     if (thread.new_context->id != 0) {
       contexts_.settle(*thread.new_context);
@@ -299,8 +322,8 @@ void call_watcher::leave(thread_state& thread, const function& called,
   if (is_first) in_a_context_();
 }
 
-void call_watcher::end_call(thread_state& thread, const function& called,
-                            const CUpti_CallbackData& data) {
+[[gnu::hot]] void call_watcher::end_call(thread_state& thread, const function& called,
+                                         const CUpti_CallbackData& data) {
   const trace::time_ns now = trace::live::now();
   format::call_record& call = *thread.call;
   // That one returns a descriptor, not a status.
@@ -325,7 +348,7 @@ void call_watcher::end_call(thread_state& thread, const function& called,
 }
 
 void call_watcher::watch_for_child(bool on) noexcept {
-  as_guest(*file_, [&] {
+  as_guest(*file_, local.ignored, [&] {
     for (const CUpti_CallbackId id : first_in_a_child_) {
       cupti_->enable_callback(on ? 1 : 0, subscriber_, CUPTI_CB_DOMAIN_RUNTIME_API, id);
     }
@@ -333,7 +356,7 @@ void call_watcher::watch_for_child(bool on) noexcept {
 }
 
 void call_watcher::note_fork() noexcept {
-  as_guest(*file_, [&] {
+  as_guest(*file_, local.ignored, [&] {
     stack_cache none;
     const trace::time_ns now = trace::live::now();
     file_->add(format::call_record{.begin = now,

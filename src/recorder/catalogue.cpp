@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "recorder/modules.hpp"
+#include "trace/live.hpp"
 
 namespace sluice::recorder {
 namespace {
@@ -21,20 +22,13 @@ int (*find_unwinder())(void**, int) {
   return function != nullptr ? reinterpret_cast<int (*)(void**, int)>(function) : backtrace;
 }
 
-std::uint64_t mixed(std::uint64_t hash, std::uint64_t value) {
-  hash = (hash ^ value) * 0x9e37'79b9'7f4a'7c15;
-  return hash ^ hash >> 32;
-}
-
-std::uint64_t mixed(std::uint64_t hash, std::span<void* const> native) {
+std::uint64_t with_frames(std::uint64_t hash, std::span<void* const> native) {
   for (void* address : native) hash = mixed(hash, reinterpret_cast<std::uintptr_t>(address));
   return hash;
 }
 
-std::uint64_t mixed(std::uint64_t hash, std::span<const python_stack::position> python) {
-  for (const python_stack::position& frame : python) {
-    hash = mixed(mixed(hash, frame.fingerprint), static_cast<std::uint64_t>(frame.byte_offset));
-  }
+std::uint64_t with_frames(std::uint64_t hash, std::span<const python_stack::position> python) {
+  for (const python_stack::position& frame : python) hash = mixed(hash, frame);
   return hash;
 }
 
@@ -73,31 +67,40 @@ trace::string_id catalogue::string(std::string_view text, std::size_t most) {
   return id;
 }
 
-trace::stack_id catalogue::current_stack(stack_cache& recent, bool in_runtime, const void* hint) {
-  python_stack::buffer python_buffer;
+[[gnu::hot]] trace::stack_id catalogue::current_stack(stack_cache& recent, bool in_runtime,
+                                                      const void* hint) {
+  recent.under_python.prefetch();
   const python_stack::thread_state state = python_.own_state();
-  const python_frames python = python_.capture(state, python_buffer);
-  python_frames borrowed;
+  std::uint64_t digest = python_.digest(state, recent.python_trail);
   if (recent.backward) {
     backward_.refresh(*recent.backward);
-    borrowed = recent.backward->frames;
-  } else if (!python.empty()) {
+    digest = with_frames(digest, recent.backward->frames);
+  } else if (digest != 0) {
     backward_.note_python_call();
   }
   if (recent.thread != nullptr && state != 0) {
     recent.thread->python.store(state, std::memory_order_relaxed);
   }
 
-  const bool is_native = python.empty() && borrowed.empty();
-  const void* const own_frame = __builtin_frame_address(0);
-  const std::uint64_t python_hash = mixed(mixed(1, python), borrowed);
-  const std::uint64_t memo_key =
-      mixed(mixed(python_hash, reinterpret_cast<std::uintptr_t>(own_frame)),
-            reinterpret_cast<std::uintptr_t>(hint));
-  if (const trace::stack_id known = is_native ? recent.frequent.find(own_frame)
-                                              : recent.under_python.find(memo_key, own_frame)) {
-    return known;
+  const void* const frame = __builtin_frame_address(0);
+  const std::uint64_t key = mixed(mixed(digest, reinterpret_cast<std::uintptr_t>(frame)),
+                                  reinterpret_cast<std::uintptr_t>(hint));
+  trace::stack_id id =
+      digest == 0 ? recent.frequent.find(frame) : recent.under_python.find(key, frame);
+  if (id == 0) {
+    recent.unwinding_since = trace::live::now();
+    // By reference to a local, so that the call cannot become a jump that gives this frame up.
+    id = unwound_stack(recent, {state, frame, key}, in_runtime);
   }
+  return id;
+}
+
+trace::stack_id catalogue::unwound_stack(stack_cache& recent, const memo_miss& miss,
+                                         bool in_runtime) {
+  python_stack::buffer python_buffer;
+  const python_frames python = python_.capture(miss.state, python_buffer);
+  const python_frames borrowed = recent.backward ? recent.backward->frames : python_frames{};
+  const bool is_native = python.empty() && borrowed.empty();
   const stack_walker::result walked =
       is_native ? stack_walker::result{} : recent.walker.walk_own(!python.empty());
   std::span<void* const> native = walked.addresses;
@@ -108,7 +111,7 @@ trace::stack_id catalogue::current_stack(stack_cache& recent, bool in_runtime, c
     native = std::span{native_buffer}.first(static_cast<std::size_t>(std::max(depth, 0)));
   }
 
-  const std::uint64_t hash = mixed(python_hash, native);
+  const std::uint64_t hash = with_frames(with_frames(with_frames(1, python), borrowed), native);
   stack_cache::entry& cached = recent.entries[hash % recent.entries.size()];
   if (cached.hash != hash) cached = {hash, known_stack(hash)};
   if (cached.id == 0) {
@@ -117,15 +120,16 @@ trace::stack_id catalogue::current_stack(stack_cache& recent, bool in_runtime, c
     add_python_entries(frames, borrowed, python_stack::origin::other_thread);
     cached.id = add_stack(hash, frames);
   }
-  if (!walked.addresses.empty()) recent.under_python.note(memo_key, own_frame, walked, cached.id);
-  // The first address is in this function.
-  if (is_native && !native.empty()) recent.frequent.note(own_frame, native.subspan(1), cached.id);
+  if (!walked.addresses.empty()) recent.under_python.note(miss.key, miss.frame, walked, cached.id);
+  // The first two addresses are in this function and in current_stack().
+  if (is_native && native.size() > 2)
+    recent.frequent.note(miss.frame, native.subspan(2), cached.id);
   return cached.id;
 }
 
 trace::stack_id catalogue::sampled_stack(std::span<void* const> native, python_frames python) {
   if (native.empty() && python.empty()) return 0;
-  const std::uint64_t hash = mixed(mixed(2, native), python);
+  const std::uint64_t hash = with_frames(with_frames(2, native), python);
   if (const trace::stack_id known = known_stack(hash)) return known;
   if (sampled_ == most_entries / 2) return 0;  // The rest is for calls.
   frame_list frames = native_entries(native, false);
@@ -185,7 +189,7 @@ bool catalogue::add_python_entries(frame_list& frames, python_frames python,
   std::unique_lock lock{mutex_};
   if (python_frames_.size() > most_entries) python_frames_.clear();
   for (const python_stack::position& frame : python) {
-    const std::uint64_t hash = mixed(1, python_frames{&frame, 1});
+    const std::uint64_t hash = mixed(1, frame);
     auto known = python_frames_.find(hash);
     if (known == python_frames_.end()) {
       lock.unlock();

@@ -22,12 +22,14 @@ struct stack_cache {
     std::uint64_t hash = 0;
     trace::stack_id id = 0;
   };
-  std::array<entry, 1024> entries;
-  stack_memo frequent;
-  stack_walker walker;
-  walk_memo under_python;
   watched_thread* thread = nullptr;                 ///< Is told its Python state, if set.
   std::optional<backward_caller::memory> backward;  ///< Set on PyTorch's autograd threads.
+  trace::time_ns unwinding_since = 0;  ///< When the last stack that no memo knew was begun.
+  walk_memo under_python;
+  python_stack::trail python_trail;
+  stack_memo frequent;
+  stack_walker walker;
+  std::array<entry, 1024> entries;
 };
 
 enum class thread_role : std::uint8_t { program, driver, profiler };
@@ -71,6 +73,15 @@ class catalogue {
     bool is_cuda = false;  // The driver's or the profiler's.
   };
 
+  struct memo_miss {
+    python_stack::thread_state state;
+    const void* frame;  // Of current_stack().
+    std::uint64_t key;
+  };
+
+  [[nodiscard, gnu::noinline]] trace::stack_id unwound_stack(stack_cache& recent,
+                                                             const memo_miss& miss,
+                                                             bool in_runtime);
   [[nodiscard]] trace::stack_id known_stack(std::uint64_t hash);
   [[nodiscard]] trace::stack_id add_stack(std::uint64_t hash, const frame_list& frames);
   [[nodiscard]] frame_list native_entries(std::span<void* const> addresses, bool in_runtime);

@@ -14,11 +14,12 @@ constexpr std::uint64_t sampling_stride = 17;
 
 }  // namespace
 
-kernel_info& kernel_watcher::find(void* kernel, const char* symbol, kernel_cache& known) {
+[[gnu::hot]] kernel_info& kernel_watcher::find(void* kernel, const char* symbol,
+                                               kernel_cache& known) {
   const std::uint64_t generation = generation_.load(std::memory_order_relaxed);
   if (known.generation != generation || known.kernels.size() > most_kernels) known.kernels.clear();
   known.generation = generation;
-  kernel_info& info = known.kernels[kernel];
+  kernel_info& info = known.kernels[reinterpret_cast<std::uintptr_t>(kernel)];
   if (info.name == 0 && symbol != nullptr) info.name = names_->string(symbol);
   return info;
 }
@@ -52,18 +53,23 @@ std::vector<std::uint32_t> kernel_watcher::parameter_bytes(void* kernel) const {
   return {};
 }
 
-void kernel_watcher::launched(void* kernel, void* const* parameters, trace::time_ns time,
-                              kernel_cache& known) {
-  if (parameters == nullptr || live_count_.load(std::memory_order_relaxed) < few_allocations)
-    return;
-  const std::uint64_t made = made_.load(std::memory_order_relaxed);
-  known.launches_since = known.allocations_seen == made ? known.launches_since + 1 : 0;
-  known.allocations_seen = made;
-  if (known.launches_since > searched_after_growth && known.launches_since % sampling_stride != 0) {
-    return;
-  }
-
+[[gnu::hot]] bool kernel_watcher::launched(void* kernel, void* const* parameters,
+                                           trace::time_ns time, kernel_cache& known) {
   kernel_info& info = find(kernel, nullptr, known);
+  if (parameters != nullptr && live_count_.load(std::memory_order_relaxed) >= few_allocations) {
+    const std::uint64_t made = made_.load(std::memory_order_relaxed);
+    known.launches_since = known.allocations_seen == made ? known.launches_since + 1 : 0;
+    known.allocations_seen = made;
+    if (known.launches_since <= searched_after_growth ||
+        known.launches_since % sampling_stride == 0) {
+      search(kernel, info, parameters, time);
+    }
+  }
+  return !std::exchange(info.was_launched, true);
+}
+
+void kernel_watcher::search(void* kernel, kernel_info& info, void* const* parameters,
+                            trace::time_ns time) {
   if (!info.parameter_bytes) info.parameter_bytes = parameter_bytes(kernel);
   const std::lock_guard lock{mutex_};
   for (const std::uint32_t bytes : *info.parameter_bytes) {

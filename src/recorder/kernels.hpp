@@ -6,22 +6,23 @@
 #include <map>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "recorder/catalogue.hpp"
+#include "recorder/flat_table.hpp"
 #include "recorder/libraries.hpp"
 
 namespace sluice::recorder {
 
 struct kernel_info {
   trace::string_id name = 0;
+  bool was_launched = false;
   std::optional<std::vector<std::uint32_t>> parameter_bytes;  ///< Asked for when first needed.
 };
 
 /// What one thread knows, so that a launch takes no lock.
 struct kernel_cache {
-  std::unordered_map<void*, kernel_info> kernels;
+  flat_table<kernel_info> kernels;  ///< By handle.
   std::uint64_t generation = 0;
   std::uint64_t allocations_seen = 0;
   std::uint64_t launches_since = 0;
@@ -40,8 +41,10 @@ class kernel_watcher {
 
   void allocated(std::uint64_t address, std::uint64_t bytes);
   void released(std::uint64_t address);
-  /// After a launch that the driver accepted, so that `parameters` can be trusted.
-  void launched(void* kernel, void* const* parameters, trace::time_ns time, kernel_cache& known);
+  /// After a launch that the driver accepted, so that `parameters` can be trusted. Returns whether
+  /// it is the kernel's first on this thread since code was last unloaded.
+  [[nodiscard]] bool launched(void* kernel, void* const* parameters, trace::time_ns time,
+                              kernel_cache& known);
   /// A batch of copies has an end at that address.
   void touched(std::uint64_t address, trace::time_ns time);
 
@@ -53,6 +56,7 @@ class kernel_watcher {
   };
 
   [[nodiscard]] std::vector<std::uint32_t> parameter_bytes(void* kernel) const;
+  void search(void* kernel, kernel_info& info, void* const* parameters, trace::time_ns time);
   void note_use(std::uint64_t pointer, trace::time_ns time);
 
   const driver_api* driver_;

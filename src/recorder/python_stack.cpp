@@ -123,6 +123,31 @@ std::uint64_t fingerprint_of(Memory& memory, std::uintptr_t code, const python_s
          std::uint64_t{field<std::uint32_t>(memory, code, at.first_line)} << 44;
 }
 
+template <class Memory>
+std::uintptr_t innermost_frame(Memory& memory, std::uintptr_t state,
+                               const python_stack::layout& at) {
+  const std::uintptr_t frame = field(memory, state, at.thread_frame);
+  return frame != 0 && at.cframe_frame != none ? field(memory, frame, at.cframe_frame) : frame;
+}
+
+template <class Memory>
+bool is_shim(Memory& memory, std::uintptr_t frame, const python_stack::layout& at) {
+  return at.owner != none && field<char>(memory, frame, at.owner) >= first_shim_owner;
+}
+
+// Without its fingerprint.
+template <class Memory>
+python_stack::position position_of(Memory& memory, std::uintptr_t frame,
+                                   const python_stack::layout& at) {
+  // From 3.14 the pointer's low bits are tags.
+  const std::uintptr_t code = field(memory, frame, at.code) & ~std::uintptr_t{3};
+  const std::int64_t offset =
+      at.bytecode == none ? std::int64_t{2} * field<int>(memory, frame, at.instruction)
+                          : static_cast<std::int64_t>(field(memory, frame, at.instruction) - code -
+                                                      static_cast<std::uintptr_t>(at.bytecode));
+  return {code, offset, 0};
+}
+
 }  // namespace
 
 python_stack::python_stack() {
@@ -143,7 +168,7 @@ python_stack::python_stack() {
   }
 }
 
-python_stack::thread_state python_stack::own_state() const {
+[[gnu::hot]] python_stack::thread_state python_stack::own_state() const {
   return layout_ != nullptr && is_initialised_() != 0 ? own_state_() : 0;
 }
 
@@ -165,22 +190,13 @@ std::optional<std::span<python_stack::position>> python_stack::walk(Memory& memo
                                                                     thread_state state,
                                                                     buffer& frames) const {
   const layout& at = *layout_;
-  std::uintptr_t frame = field(memory, state, at.thread_frame);
-  if (frame != 0 && at.cframe_frame != none) frame = field(memory, frame, at.cframe_frame);
+  std::uintptr_t frame = innermost_frame(memory, state, at);
 
   // The frames first and their code afterwards, since it is the frames that change quickly.
   std::size_t count = 0;
   for (int left = most_links; frame != 0 && count < frames.size() && left > 0;
        frame = field(memory, frame, at.previous), --left) {
-    if (at.owner != none && field<char>(memory, frame, at.owner) >= first_shim_owner) continue;
-    // From 3.14 the pointer's low bits are tags.
-    const std::uintptr_t code = field(memory, frame, at.code) & ~std::uintptr_t{3};
-    const std::int64_t offset =
-        at.bytecode == none
-            ? std::int64_t{2} * field<int>(memory, frame, at.instruction)
-            : static_cast<std::int64_t>(field(memory, frame, at.instruction) - code -
-                                        static_cast<std::uintptr_t>(at.bytecode));
-    frames[count++] = {code, offset, 0};
+    if (!is_shim(memory, frame, at)) frames[count++] = position_of(memory, frame, at);
   }
   for (position& each : std::span{frames}.first(count)) {
     if (each.code == 0 || field(memory, each.code, object_type) != code_type_) return {};
@@ -198,6 +214,33 @@ std::optional<std::span<python_stack::position>> python_stack::walk(Memory& memo
 std::span<python_stack::position> python_stack::capture(thread_state own, buffer& frames) const {
   own_memory memory;
   return (own != 0 ? walk(memory, own, frames) : std::nullopt).value_or(std::span<position>{});
+}
+
+// The outer frames have left the nearest cache, and each tells where the next is. Most are where
+// they were, so they can be fetched all at once.
+[[gnu::hot]] std::uint64_t python_stack::digest(thread_state own, trail& last) const {
+  if (own == 0) return 0;
+  const layout at = *layout_;
+  for (const std::uintptr_t frame : std::span{last.frames}.first(last.count)) {
+    for (const int offset : {at.previous, std::max(at.owner, at.instruction)}) {
+      __builtin_prefetch(reinterpret_cast<const char*>(frame) + offset);
+    }
+  }
+  own_memory memory;
+  std::uint64_t hash = 0;
+  std::size_t links = 0, left = std::tuple_size_v<buffer>;
+  for (std::uintptr_t frame = innermost_frame(memory, own, at);
+       frame != 0 && left > 0 && links < most_links; frame = field(memory, frame, at.previous)) {
+    last.frames[links++ % last.frames.size()] = frame;
+    if (is_shim(memory, frame, at)) continue;
+    position found = position_of(memory, frame, at);
+    if (found.code == 0) break;
+    found.fingerprint = fingerprint_of(memory, found.code, at);
+    hash = mixed(hash, found);
+    --left;
+  }
+  last.count = std::min(links, last.frames.size());
+  return hash;
 }
 
 std::optional<std::span<python_stack::position>> python_stack::capture_other(

@@ -10,6 +10,8 @@
 #include <span>
 #include <string>
 
+#include "recorder/hash.hpp"
+
 namespace sluice::recorder {
 
 /// Takes no GIL. While a thread is inside a call, nothing else changes or frees its frames. Another
@@ -26,6 +28,12 @@ class python_stack {
     std::uint64_t fingerprint;
   };
   using buffer = std::array<position, 256>;
+
+  /// Where a thread's frames lay when it last took their digest.
+  struct trail {
+    std::size_t count = 0;
+    std::array<std::uintptr_t, 64> frames{};
+  };
 
   struct place {
     std::string file, function;
@@ -47,6 +55,8 @@ class python_stack {
 
   /// The calling thread's frames, innermost first. Valid until it returns to Python.
   [[nodiscard]] std::span<position> capture(thread_state own, buffer& frames) const;
+  /// A hash of the calling thread's frames, or 0 if it has none. Much quicker than capture().
+  [[nodiscard]] std::uint64_t digest(thread_state own, trail& last) const;
   /// Another thread's: none if the state no longer belongs to `owner`. No value if they changed
   /// beyond recognition while they were read.
   [[nodiscard]] std::optional<std::span<position>> capture_other(thread_state state,
@@ -71,5 +81,9 @@ class python_stack {
   int (*line_at_)(const void*, int);
   std::uintptr_t code_type_, bytes_type_;
 };
+
+[[nodiscard]] inline std::uint64_t mixed(std::uint64_t hash, const python_stack::position& frame) {
+  return mixed(hash, mixed(1, frame.fingerprint) + static_cast<std::uint64_t>(frame.byte_offset));
+}
 
 }  // namespace sluice::recorder

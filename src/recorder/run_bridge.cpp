@@ -82,7 +82,7 @@ void bridge_to_run(const cupti_api& cupti, live_file& file, CUpti_CallbackFunc d
   is_runs_own_call.store(observe(on_bridged_call));
 }
 
-bool is_inside_run() {
+[[gnu::hot]] bool is_inside_run() {
   const dropin::own_call_test is_own = is_runs_own_call.load(std::memory_order_relaxed);
   return is_own != nullptr && (is_in_bridged_call || is_own());
 }

@@ -45,31 +45,15 @@ caller calls(std::uintptr_t return_address, std::uintptr_t function) {
 
 }  // namespace
 
-stack_walker::known_rule& stack_walker::slot_of(std::uintptr_t address) {
-  for (std::size_t at = address * 0x9e37'79b9'7f4a'7c15 >> 40;; ++at) {
-    known_rule& slot = rules_[at & (rules_.size() - 1)];
-    if (slot.address == address || slot.address == 0) return slot;
-  }
-}
-
 frame_rule stack_walker::rule_before(std::uintptr_t address) {
-  const known_rule& slot = slot_of(address);
-  return slot.address == address ? slot.rule : learn_rule(address);
+  const frame_rule* known = rules_.find(address);
+  return known != nullptr ? *known : learn_rule(address);
 }
 
 frame_rule stack_walker::learn_rule(std::uintptr_t address) {
   const std::uint64_t unloads = libraries_unloaded();
-  if (std::exchange(unloads_, unloads) != unloads || rule_count_ == most_rules) {
-    rules_.assign(rules_.size(), {});
-    rule_count_ = 0;
-  }
-  if (2 * ++rule_count_ > rules_.size()) {
-    const auto old = std::exchange(rules_, std::vector<known_rule>(2 * rules_.size()));
-    for (const known_rule& each : old) {
-      if (each.address != 0) slot_of(each.address) = each;
-    }
-  }
-  return (slot_of(address) = {address, frame_rule_at(address - 1)}).rule;
+  if (std::exchange(unloads_, unloads) != unloads || rules_.size() == most_rules) rules_.clear();
+  return rules_[address] = frame_rule_at(address - 1);
 }
 
 // A frame pointer has a return address above it. It is at `lowest` unless the function grew its

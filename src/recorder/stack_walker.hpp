@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 
+#include "recorder/flat_table.hpp"
 #include "recorder/frame_rules.hpp"
 
 namespace sluice::recorder {
@@ -39,19 +39,12 @@ class stack_walker {
   [[nodiscard, gnu::noinline]] result walk_own(bool under_python);
 
  private:
-  struct known_rule {
-    std::uintptr_t address = 0;
-    frame_rule rule;
-  };
-
   frame_rule rule_before(std::uintptr_t address);
   frame_rule learn_rule(std::uintptr_t address);
-  known_rule& slot_of(std::uintptr_t address);
   std::optional<std::uintptr_t> find_frame_pointer(const stack_snapshot& thread,
                                                    std::uintptr_t lowest, std::uintptr_t function);
 
-  std::vector<known_rule> rules_ = std::vector<known_rule>(16);  // Open addressing.
-  std::size_t rule_count_ = 0;
+  flat_table<frame_rule> rules_;  // By address.
   std::uint64_t unloads_ = 0;
   std::array<void*, most_frames> addresses_{};
   std::array<std::uintptr_t, most_frames> places_{};

@@ -9,7 +9,8 @@ bool is_default(CUstream stream) {
 
 }  // namespace
 
-trace::stream_id stream_registry::find(const stream_handle& handle, stream_cache& recent) {
+[[gnu::hot]] trace::stream_id stream_registry::find(const stream_handle& handle,
+                                                    stream_cache& recent) {
   const auto bits = reinterpret_cast<std::uintptr_t>(handle.stream) + handle.context_id;
   stream_cache::entry& cached =
       recent.entries[(bits * 0x9e37'79b9'7f4a'7c15 >> 40) % recent.entries.size()];

@@ -16,7 +16,10 @@ using trace::time_ns;
 // Reading the CPU clock is a system call, and would cost a launch a quarter of its time. So it is
 // read after a long call, and before one only if the last reading is stale or the call is a wait.
 constexpr time_ns long_call = 15 * microsecond;
+// A reading goes stale with the time in which the thread may have slept.
 constexpr time_ns stale_sample = 250 * microsecond;
+constexpr time_ns shortest_sleep = 50 * microsecond;  // Linux's default timer slack.
+constexpr time_ns oldest_sample = 2 * trace::millisecond;
 // A thread that comes back to query within this has neither slept nor done much else.
 constexpr time_ns spinning_gap = 25 * microsecond;
 
@@ -33,10 +36,12 @@ bool is_answer(std::uint16_t status) { return status == 0 || status == trace::st
 
 }  // namespace
 
-format::call_record& thread_log::begin(format::call_record call, bool always_kept) {
+[[gnu::hot]] format::call_record& thread_log::begin(format::call_record call, bool always_kept) {
   always_kept_ = always_kept;
   call.begin = trace::live::now();
-  if (trace::is_wait(kind_of(call)) || call.begin - sample_.wall > stale_sample) {
+  if (const time_ns gap = call.begin - last_end_; gap >= shortest_sleep) sample_.gaps += gap;
+  if (trace::is_wait(kind_of(call)) || sample_.gaps > stale_sample ||
+      call.begin - sample_.wall > oldest_sample) {
     sample_ = {call.begin, cpu_now()};
   }
   call.end = call.begin;
@@ -46,6 +51,8 @@ format::call_record& thread_log::begin(format::call_record call, bool always_kep
   call_ = append(*file_, block_, call);
   if (call_ == nullptr || block_.get() != before) queries_ = nullptr;
   if (call_ == nullptr) call_ = &(unwritten_ = call);
+  // The next call's place, which this core has never touched.
+  for (const int ahead : {128, 192}) __builtin_prefetch(reinterpret_cast<char*>(call_) + ahead, 1);
   return *call_;
 }
 
@@ -54,10 +61,10 @@ bool thread_log::is_notable(time_ns now) const {
          (call_->flags & (format::call_in_callback | format::call_loaded_code)) != 0;
 }
 
-bool thread_log::end(time_ns now) {
+[[gnu::hot]] bool thread_log::end(time_ns now) {
   if (call_ == &unwritten_) return false;
   const call_kind kind = kind_of(*call_);
-  call_->end = now;
+  call_->end = last_end_ = now;
   if ((kind == call_kind::other && !is_notable(now)) ||
       (kind == call_kind::query && fold_into_queries())) {
     retract<format::call_record>(block_);

@@ -37,6 +37,7 @@ class thread_log {
  private:
   struct cpu_sample {
     trace::time_ns wall = 0, cpu = 0;
+    trace::time_ns gaps = 0;  // Between calls since then, long enough for a sleep.
   };
 
   void measure_cpu();
@@ -47,6 +48,7 @@ class thread_log {
   format::call_record* call_ = nullptr;  // In block_, or unwritten_.
   format::call_record unwritten_;
   cpu_sample sample_;
+  trace::time_ns last_end_ = 0;
   bool always_kept_ = false;
 
   format::call_record* queries_ = nullptr;  // In block_: the previous call, if it was a query.

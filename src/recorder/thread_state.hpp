@@ -28,10 +28,11 @@ struct call_watcher::thread_state {
   arguments found;                      // Of the driver call that does the outermost's work.
   stream_handle stream;
   std::optional<format::context_record> new_context;
-  stack_cache stacks;
-  stream_cache streams;
+  // The largest last, so that a launch touches few pages.
   kernel_cache kernels;
   fault_cache faults;
+  stream_cache streams;
+  stack_cache stacks;
 };
 
 }  // namespace sluice::recorder

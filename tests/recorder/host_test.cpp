@@ -161,6 +161,26 @@ TEST(Stacks, UnderOneLineOfPythonAreToldApartByTheirNativeFrames) {
   }
 }
 
+TEST(Stacks, OfPythonAreRightInAnyOrderAndAtAnyDepth) {
+  constexpr std::size_t calls = 600;
+  const auto depth_of = [](std::size_t i) { return i < calls / 2 ? i % 3 : i * i % 101; };
+  for (const recorded& result :
+       record_python("def down(n, odd):\n"
+                     "  if n: down(n - 1, odd)\n"
+                     "  elif odd: cuda.fake_launch()\n"
+                     "  else: cuda.fake_launch()\n"
+                     "for i in range(600): down(i % 3 if i < 300 else i * i % 101, i % 2)\n")) {
+    const trace::run& run = result.runs.at(0);
+    ASSERT_EQ(run.calls.size(), calls);
+    for (std::size_t i = 0; i < calls; ++i) {
+      std::string expected = i % 2 == 1 ? "down:5\n" : "down:6\n";
+      for (std::size_t n = depth_of(i); n > 0; --n) expected += "down:4\n";
+      const std::string found = text_of(run, run.calls[i].stack);
+      ASSERT_EQ(found.substr(found.find("down:")), expected + "<module>:7\n") << i;
+    }
+  }
+}
+
 TEST(Stacks, OfABackwardPassHaveTheLineThatWaitsForIt) {
   for (const recorded& result : record_python("cuda.fake_launch()\n"
                                               "backward(cuda)\n"

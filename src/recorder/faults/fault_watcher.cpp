@@ -61,9 +61,9 @@ fault_watcher::fault_watcher(live_file& file, catalogue& names) : file_{&file}, 
   launches_block_ = blocking != nullptr && std::string_view{blocking} == "1";
 }
 
-void fault_watcher::returned(const trace::api_function& api, const CUpti_CallbackData& data,
-                             int status, void* kernel, format::call_record& call,
-                             fault_cache& known) {
+[[gnu::hot]] void fault_watcher::returned(const trace::api_function& api,
+                                          const CUpti_CallbackData& data, int status,
+                                          format::call_record& call, fault_cache& known) {
   if (status != 0) {
     if (status == trace::status_not_ready || api.name.ends_with("CreateChannelDesc") ||
         trace::is_error_check(api.name))
@@ -76,11 +76,6 @@ void fault_watcher::returned(const trace::api_function& api, const CUpti_Callbac
       known.explained_call = call.begin;
       explain_failure(api, data, status, call);
     }
-  } else if (api.kind == call_kind::launch && kernel != nullptr) {
-    if (known.measured_kernels.size() > most_handles_kept) known.measured_kernels.clear();
-    if (known.measured_kernels.insert(kernel).second) {
-      describe_large_stack(driver_, kernel, {*file_, call});
-    }
   } else if (api.kind == call_kind::begin_capture && call.operand == 0) {
     call.operand = static_cast<std::uint64_t>(mode_of_capture(data));
   } else if (api.name == "cuCtxSetLimit" &&
@@ -88,6 +83,10 @@ void fault_watcher::returned(const trace::api_function& api, const CUpti_Callbac
                  CU_LIMIT_STACK_SIZE) {
     describe_stack_limit(driver_, {*file_, call});
   }
+}
+
+void fault_watcher::first_launch(void* kernel, const format::call_record& call) {
+  describe_large_stack(driver_, kernel, {*file_, call});
 }
 
 void fault_watcher::explain_failure(const trace::api_function& api, const CUpti_CallbackData& data,
@@ -155,7 +154,7 @@ void fault_watcher::describe_memory(std::optional<CUdevice> device, const detail
   out.add(detail_kind::total_bytes, memory->total_bytes, ordinal);
 }
 
-void fault_watcher::names_stream(CUstream stream, const format::call_record& call) {
+[[gnu::hot]] void fault_watcher::names_stream(CUstream stream, const format::call_record& call) {
   const bool is_alive = call.stream != trace::no_stream;
   if (is_alive && static_cast<call_kind>(call.kind) != call_kind::destroy_stream) return;
   const std::lock_guard lock{mutex_};

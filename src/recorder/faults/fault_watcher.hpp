@@ -6,7 +6,6 @@
 #include <atomic>
 #include <mutex>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "recorder/catalogue.hpp"
 #include "recorder/faults/detail_writer.hpp"
@@ -17,7 +16,6 @@ namespace sluice::recorder {
 
 /// What the watcher keeps for one thread.
 struct fault_cache {
-  std::unordered_set<void*> measured_kernels;
   trace::time_ns explained_call = -1;  ///< Its `begin`.
 };
 
@@ -26,9 +24,12 @@ class fault_watcher {
  public:
   fault_watcher(live_file& file, catalogue& names);
 
-  /// As any call returns, an inner one too. `call` is the outermost; `kernel` is what it launches.
+  /// As any call returns, an inner one too. `call` is the outermost.
   void returned(const trace::api_function& api, const CUpti_CallbackData& data, int status,
-                void* kernel, format::call_record& call, fault_cache& known);
+                format::call_record& call, fault_cache& known);
+
+  /// After the driver has accepted it.
+  void first_launch(void* kernel, const format::call_record& call);
 
   /// As `call` begins, since one on a destroyed stream may crash.
   void names_stream(CUstream stream, const format::call_record& call);

@@ -124,7 +124,7 @@ void become_forked_child() noexcept {
   calls_open_in_child = 0;
 }
 
-bool taken_by_forked_child(CUpti_CallbackDomain domain, const void* data) noexcept {
+[[gnu::hot]] bool taken_by_forked_child(CUpti_CallbackDomain domain, const void* data) noexcept {
   if (!is_forked_child) return false;
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API && domain != CUPTI_CB_DOMAIN_RUNTIME_API) return true;
   const auto& call = *static_cast<const CUpti_CallbackData*>(data);
