@@ -1,6 +1,7 @@
 #include "dropin/contexts.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 
 #include "dropin/process.hpp"
@@ -22,6 +23,13 @@ struct context_list {
   std::timed_mutex lifetime;
 };
 
+std::atomic<CUcontext> only_known_context{nullptr};
+
+/// Under the list's lock.
+void note_change(const std::vector<context_info>& known) {
+  only_known_context.store(known.size() == 1 ? known.front().handle : nullptr);
+}
+
 // The driver has freed all that belonged to the context, so this makes no call.
 void forget_context(CUcontext handle) {
   forget_blocks_of(handle);
@@ -30,6 +38,7 @@ void forget_context(CUcontext handle) {
   auto& list = immortal<context_list>();
   const std::lock_guard lock(list.mutex);
   std::erase_if(list.known, [handle](const context_info& each) { return each.handle == handle; });
+  note_change(list.known);
 }
 
 bool describe_device(context_info& context) {
@@ -113,6 +122,7 @@ std::optional<context_info> current_context_info() {
   if (!describe_device(context)) return std::nullopt;
   lock.lock();
   if (find() == list.known.end()) list.known.push_back(context);
+  note_change(list.known);
   return context;
 }
 
@@ -122,11 +132,7 @@ std::vector<context_info> known_contexts() {
   return list.known;
 }
 
-std::size_t known_context_count() {
-  auto& list = immortal<context_list>();
-  const std::lock_guard lock(list.mutex);
-  return list.known.size();
-}
+CUcontext only_context() { return only_known_context.load(); }
 
 std::timed_mutex& context_lifetime_mutex() { return immortal<context_list>().lifetime; }
 

@@ -27,7 +27,8 @@ CUcontext current_context();
 std::optional<context_info> current_context_info();
 
 std::vector<context_info> known_contexts();
-std::size_t known_context_count();
+/// Null unless exactly one is known. It takes no lock.
+CUcontext only_context();
 
 /// No context ends while this is held. For a thread that uses one that it was not called in.
 std::timed_mutex& context_lifetime_mutex();

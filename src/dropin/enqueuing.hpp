@@ -11,6 +11,8 @@
 
 namespace sluice::dropin {
 
+struct enqueuing_slot;
+
 /// Lasts while a thread gives work to a resolved stream. Making one waits for earlier ones whose
 /// streams are ordered with this one, if either is exclusive. That wait has a limit, since the
 /// stream may be blocked until this thread goes on.
@@ -29,7 +31,8 @@ class enqueuing {
  private:
   friend class enqueuing_list;
 
-  CUcontext context_;
+  enqueuing_slot* slot_ = nullptr;  // Null if it is in the list instead.
+  CUcontext context_ = nullptr;
   CUstream stream_;
   // These change under the list's lock, and only in the owner's thread.
   detail::duration exclusive_for_{};
