@@ -7,7 +7,7 @@ find_package(nlohmann_json 3.9 REQUIRED)
 
 # What calls no driver, which the unit tests link too.
 sluice_add_part(dropin_logic
-  SOURCES block_cache.cpp copy_request.cpp wait_habit.cpp
+  SOURCES block_cache.cpp copy_request.cpp page_filler.cpp wait_habit.cpp
   USES sluice_driver sluice_executor)
 target_include_directories(sluice_dropin_logic SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 

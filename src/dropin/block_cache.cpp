@@ -28,7 +28,7 @@ std::optional<block> block_cache::take_kept(const block_shape& shape) {
   const auto [first, end] = by_shape_.equal_range(shape);
   if (first == end) return std::nullopt;
   const auto last = std::prev(end)->second;
-  return remove(last->last_use == nullptr ? last : first->second);
+  return remove(last->mark == 0 ? last : first->second);
 }
 
 std::optional<block> block_cache::take_kept_holding(CUdeviceptr address) {

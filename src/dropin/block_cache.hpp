@@ -5,6 +5,7 @@
 #include <array>
 #include <compare>
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <map>
 #include <optional>
@@ -33,8 +34,8 @@ struct block {
   /// CU_POINTER_ATTRIBUTE_BUFFER_ID, which tells it from a later allocation at the same address.
   unsigned long long buffer_id = 0;
   detail::instant kept_at{};
-  /// After a deferred free: completes with the work that may still use the block.
-  CUevent last_use = nullptr;
+  /// After a deferred free, the number of the event behind the work that may still use it; else 0.
+  std::uint64_t mark = 0;
 };
 
 /// The blocks that the program holds, and those that it has freed and the pool keeps. It makes no
@@ -49,7 +50,7 @@ class block_cache {
   std::optional<block> take_live_holding(CUdeviceptr address);
 
   void keep(const block& freed);
-  /// The one kept last, so that the others grow stale; but the first if it has a `last_use`, since
+  /// The one kept last, so that the others grow stale; but the first if it has a `mark`, since
   /// that is the likeliest to be ready.
   std::optional<block> take_kept(const block_shape& shape);
   /// Undoes take_kept() for a block that was not ready.

@@ -10,6 +10,7 @@
 
 #include "copy/stream_copier.hpp"
 #include "driver/cuda/cuda_driver.hpp"
+#include "dropin/page_filler.hpp"
 #include "dropin/process.hpp"
 #include "dropin/statistics.hpp"
 #include "dropin/trimmer.hpp"
@@ -118,8 +119,14 @@ bool copy_staged(const context_info& context, const detail::box_copy& box, bool 
                  CUstream stream) {
   const std::shared_ptr<engine> found = engine_for(context.handle, box.bytes());
   if (!found) return false;
+  page_filler pages(detail::number_of(box.to.data), box.end_of(box.to));
+  detail::write_notice before_writing;
+  if (!is_upload && !has_gaps(box, box.to)) {
+    before_writing = [&pages](const std::byte* to) { pages.keep_ahead_of(detail::number_of(to)); };
+  }
   const std::optional<detail::status> result = found->copier.copy(
-      box, is_upload ? detail::copy_direction::to_device : detail::copy_direction::to_host, stream);
+      box, is_upload ? detail::copy_direction::to_device : detail::copy_direction::to_host, stream,
+      before_writing);
   with_state(context.handle, [](staging_state& state) { state.last_used = detail::clock::now(); });
   wake_trimmer();
   if (!result) note_obstacle(remedy::copies, "there was no pinned memory to stage in");

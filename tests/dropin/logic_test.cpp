@@ -1,9 +1,15 @@
 // The parts of `sluice run` that call no driver.
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <vector>
 
 #include "dropin/block_cache.hpp"
 #include "dropin/copy_request.hpp"
+#include "dropin/page_filler.hpp"
 #include "dropin/settings.hpp"
 #include "dropin/wait_habit.hpp"
 
@@ -40,7 +46,7 @@ TEST(block_cache, offers_the_oldest_deferred_block_until_it_is_taken) {
   block_cache blocks;
   const block_shape shape{.bytes = 100};
   for (const CUdeviceptr address : {3000, 1000, 2000}) {
-    blocks.keep({.address = address, .shape = shape, .last_use = reinterpret_cast<CUevent>(8)});
+    blocks.keep({.address = address, .shape = shape, .mark = 1});
   }
   blocks.put_back(*blocks.take_kept(shape));
   EXPECT_EQ(blocks.take_kept(shape)->address, 3000U);
@@ -72,6 +78,28 @@ TEST(copy_request, leaves_sizes_that_do_not_fit_to_the_driver) {
     EXPECT_FALSE(pitched_request(wrong));
   }
   EXPECT_FALSE(flat_request(4096, 8192, SIZE_MAX, true, true));
+}
+
+TEST(page_filler, makes_the_pages_of_its_range_and_no_others) {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  constexpr std::size_t mib = 1 << 20, mapped = 32 * mib;
+  void* const memory =
+      mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  madvise(memory, mapped, MADV_NOHUGEPAGE);
+  if (madvise(memory, 0, 23) != 0) GTEST_SKIP() << "needs MADV_POPULATE_WRITE";
+  const auto resident_bytes = [&] {
+    std::vector<unsigned char> is_resident(mapped / page);
+    mincore(memory, mapped, is_resident.data());
+    return page * std::ranges::count(is_resident, 1);
+  };
+  const std::uintptr_t begin = detail::number_of(memory) + mib + 5;
+  page_filler pages(begin, begin + 24 * mib);
+  pages.keep_ahead_of(begin);
+  EXPECT_GE(resident_bytes(), 16 * mib);
+  EXPECT_LE(resident_bytes(), 18 * mib);
+  pages.keep_ahead_of(begin + 23 * mib);
+  EXPECT_EQ(resident_bytes(), 24 * mib + page);
+  munmap(memory, mapped);
 }
 
 TEST(wait_habit, stops_missing_a_long_wait_that_recurs) {

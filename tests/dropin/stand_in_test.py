@@ -111,6 +111,7 @@ class Choices(StandInTest):
         everything = "deferred-free,one-context,release-in-children"
         run = self.under_sluice("linked deferred optional", everything)
         self.assertEqual(run.remarks["is the primary one"], 1)
+        self.assertEqual(run.remarks["the earlier ones are"], 1)
         self.assertEqual(run.remedies["release-in-children"]["children_released"], 1)
         self.assertGreater(run.remedies["deferred-free"]["frees_deferred"], 0)
 

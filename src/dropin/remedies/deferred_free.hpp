@@ -6,10 +6,11 @@
 
 namespace sluice::dropin {
 
-/// Gives the block a `last_use`. False if the remedy is off or cannot work: the free must wait.
+/// Gives the block a `mark`. False if the remedy is off or cannot work: the free must wait. The
+/// block's context is current, and the process has no other.
 bool defer_free(block& freed);
 
+/// Whether no work can be using a kept block of the current context.
 bool is_past_last_use(const block& kept);
-void drop_last_use(const block& kept);
 
 }  // namespace sluice::dropin

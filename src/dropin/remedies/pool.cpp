@@ -65,7 +65,6 @@ void release(const block& kept) {
   const relaxed_capture_mode relaxed;
   const context_scope scope(kept.shape.context, kept.context_id);
   if (!scope.is_alive()) return;
-  drop_last_use(kept);
   if (!still_exists(kept)) return;
   if (kept.shape.kind == block_kind::device) {
     driver().cuMemFree(kept.address);
@@ -100,8 +99,7 @@ std::optional<block> reuse_block(const block_shape& shape) {
     with_cache([&](block_cache& blocks) { blocks.put_back(*taken); });
     return std::nullopt;
   }
-  drop_last_use(*taken);
-  taken->last_use = nullptr;
+  taken->mark = 0;
   return taken;
 }
 
@@ -164,7 +162,7 @@ bool settle_for_free(block& freed) {
 bool keep_block(block freed) {
   const std::optional<context_info> context = current_context_info();
   if (!context || context->id != freed.context_id || !still_exists(freed)) return false;
-  if (known_context_count() > 1) {
+  if (only_context() != context->handle) {
     // Another context's work may use the block, and only the driver knows which to wait for.
     note_obstacle(remedy::pool, "the process has several contexts");
     return false;

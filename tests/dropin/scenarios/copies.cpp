@@ -1,6 +1,8 @@
 // Copies and waits: what is done on return, in which order, and with which status.
 
 #include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -109,6 +111,29 @@ SCENARIO(order, pitched_copies_leave_the_gaps_alone) {
   show("2D past the end", cu.cuMemcpy2DAsync(&down, nullptr));
   up.srcPitch = 4000;
   show("3D with too small a pitch", cu.cuMemcpy3DAsync(&up, nullptr));
+  must(cu.cuMemFree(data));
+}
+
+SCENARIO(order, a_download_into_untouched_memory_touches_no_more_and_leaves_one_mapping) {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  constexpr std::size_t margin = 8 * mib, mapped = 56 * mib;
+  const CUdeviceptr data = device_block(large);
+  const bytes source = pattern(large, 9);
+  must(cu.cuMemcpyHtoD(data, source.data(), large));
+  auto* const memory = static_cast<std::uint8_t*>(
+      mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  std::uint8_t* const target = memory + margin + 77;
+  target[-1] = target[large] = 5;
+  must(cu.cuMemcpyDtoH(target, data, large));
+  expect("same bytes", std::equal(source.begin(), source.end(), target));
+  expect("the neighbours are as they were", target[-1] == 5 && target[large] == 5);
+  bytes is_resident(margin / page);
+  mincore(memory + mapped - margin, margin, is_resident.data());
+  expect("later pages are untouched", is_resident == bytes(margin / page, 0));
+  // Linux refuses this for a range that has been split by advice to a part of it.
+  void* const grown = mremap(memory, mapped, 2 * mapped, MREMAP_MAYMOVE);
+  expect("the mapping can grow", grown != MAP_FAILED);
+  munmap(grown, 2 * mapped);
   must(cu.cuMemFree(data));
 }
 

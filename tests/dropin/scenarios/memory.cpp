@@ -1,5 +1,6 @@
 // Allocations, streams and captures: a kept thing must look freed, and a reused one new.
 
+#include <algorithm>
 #include <cstring>
 
 #include "dropin/scenarios/scenario.hpp"
@@ -248,6 +249,32 @@ SCENARIO(deferred, a_block_is_reused_only_after_the_work_before_its_free) {
   held.open();
   must(cu.cuCtxSynchronize());
   remark("reused afterwards", device_block(mib) == first ? 1 : 0);
+}
+
+// Small blocks share an event, and one that has ended says nothing of a later free.
+SCENARIO(deferred, a_small_block_is_reused_only_after_the_work_before_its_free) {
+  CUstream stream = new_stream();
+  for (const std::size_t size : {4000, 4001}) {
+    const auto allocate = [size](std::size_t count) {
+      std::vector<CUdeviceptr> blocks(count);
+      for (CUdeviceptr& each : blocks) each = device_block(size);
+      return blocks;
+    };
+    const auto shares_any = [](const auto& some, const auto& others) {
+      return std::ranges::find_first_of(some, others) != some.end();
+    };
+    gate held;
+    const std::vector<CUdeviceptr> early = allocate(131);
+    const std::vector<CUdeviceptr> late = allocate(size == 4000 ? 1 : 70);
+    for (const CUdeviceptr each : early) must(cu.cuMemFree(each));
+    must(cu.cuCtxSynchronize());
+    held.hold(stream);
+    for (const CUdeviceptr each : late) must(cu.cuMemFree(each));
+    const std::vector<CUdeviceptr> next = allocate(210);
+    expect("the later ones are not reused yet", !shares_any(next, late));
+    remark("the earlier ones are", shares_any(next, early) ? 1 : 0);
+    expect("nothing waited", !held.has_timed_out());
+  }
 }
 
 }  // namespace
