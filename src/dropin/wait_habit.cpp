@@ -21,8 +21,11 @@ poll_plan::poll_plan(const length_history& history, duration wake_latency)
 
 duration poll_plan::delay(duration age) const {
   if (std::max(age, pace_.expected) < long_wait) return duration::zero();
-  const duration most = age < pace_.expected ? pace_.expected / 16 : age / 32;
-  return std::min(detail::poll_delay(age, pace_), most);
+  const duration usual = detail::poll_delay(age, pace_);
+  const duration share = pace_.expected / 16;
+  if (age < pace_.expected) return std::min(usual, share);
+  // Just after the expected time, the end is likely enough for closer polls to pay.
+  return std::min(usual, age / (age < pace_.expected + share ? 256 : 32));
 }
 
 void poll_plan::learn(length_history& history, duration last_busy, duration found_done) const {
