@@ -88,6 +88,10 @@ def use_cupy():
 
 
 def use_numba():
+    # Importing numba-cuda needs aliases that NumPy 2.5 no longer has.
+    for old, new in (("row_stack", "vstack"), ("trapz", "trapezoid"), ("in1d", "isin")):
+        if old not in vars(np) and new in vars(np):
+            setattr(np, old, getattr(np, new))
     from numba import cuda
 
     @cuda.jit

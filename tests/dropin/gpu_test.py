@@ -109,8 +109,11 @@ class Frameworks(DifferentialTest):
             with self.subTest(name):
                 if name not in RUNS:
                     self.skipTest("not asked for, or not installed")
-                remedies = self.same(RUNS[name]).remedies
-                self.assertTrue(any(each["engaged"] for each in remedies.values()))
+                run = self.same(RUNS[name])
+                # A process reports only if its calls went through the hooks.
+                self.assertIn("copies", run.remedies)
+                if name != "jax":  # It stages its copies itself.
+                    self.assert_staged(run)
 
 
 class Optional(DifferentialTest):
