@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <cuda_runtime.h>
 #include <dlfcn.h>
+#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -12,6 +13,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
+#include <iostream>
+#include <string>
 #include <string_view>
 #include <thread>
 #include <vector>
@@ -81,14 +84,20 @@ void copies() {
              check(cudaDeviceSynchronize());
            });
   };
-  copy(device, pinned, pinned_bytes, cudaMemcpyHostToDevice);
-  report("link", "GB/s", copy(device, pinned, pinned_bytes, cudaMemcpyHostToDevice));
+  double link = 0;
+  for (int i = 0; i < 4; ++i) {
+    link = std::max(link, copy(device, pinned, pinned_bytes, cudaMemcpyHostToDevice));
+  }
+  report("link", "GB/s", link);
   report("first_upload", "GB/s", copy(device, source, 256 * mib, cudaMemcpyHostToDevice));
   report("upload", "GB/s", copy(device, source, bytes, cudaMemcpyHostToDevice));
   report("download", "GB/s", copy(target, device, bytes, cudaMemcpyDeviceToHost));
-  for_each_eighth(bytes, [&](std::size_t begin, std::size_t size) {
+  const auto compare = [&](std::size_t begin, std::size_t size) {
     require(std::memcmp(source + begin, target + begin, size) == 0, "a copy is wrong");
-  });
+  };
+  for_each_eighth(bytes, compare);
+  report("download_again", "GB/s", copy(target, device, bytes, cudaMemcpyDeviceToHost));
+  for_each_eighth(bytes, compare);
 }
 
 // Each of 200 jobs gets memory, a stream and a thread that waits for it. One in twenty takes 100
@@ -143,36 +152,47 @@ void contexts() {
          }));
 }
 
+// So that two processes which take turns meet the same conditions.
+void keep_to_last_core() {
+  cpu_set_t cores;
+  require(sched_getaffinity(0, sizeof(cores), &cores) == 0, "the affinity cannot be read");
+  for (int core = 0; CPU_COUNT(&cores) > 1; ++core) CPU_CLR(core, &cores);
+  require(sched_setaffinity(0, sizeof(cores), &cores) == 0, "the affinity cannot be set");
+}
+
+// For each line of input, times a batch of that case and prints the microseconds for one. At the
+// end of the input, it waits for long kernels.
 void waits() {
+  keep_to_last_core();
   cudaStream_t stream = nullptr;
   check(cudaStreamCreate(&stream));
   const auto launch_and_wait = [&](long long microseconds) {
     occupy<<<1, 1, 0, stream>>>(microseconds);
     check(cudaStreamSynchronize(stream));
   };
-  // The median of several batches, since the differences are smaller than a machine's hiccups.
-  const auto median_of = [&](int repeats, auto action) {
-    std::vector<double> batches(7);
-    for (double& each : batches) {
-      each = seconds_of([&] {
-        for (int i = 0; i < repeats; ++i) action();
-        check(cudaStreamSynchronize(stream));
-      });
-    }
-    std::ranges::sort(batches);
-    return 1e6 * batches[batches.size() / 2] / repeats;
-  };
   std::vector<char> host(4096);
   char* device = nullptr;
   check(cudaMalloc(&device, host.size()));
-  report("launch", "us", median_of(1000, [&] { occupy<<<1, 1, 0, stream>>>(0); }));
-  report("wait_20", "us", median_of(100, [&] { launch_and_wait(20); }));
-  report("wait_200", "us", median_of(20, [&] { launch_and_wait(200); }));
-  report("wait_1000", "us", median_of(5, [&] { launch_and_wait(1000); }));
-  report("small_copies", "us", median_of(200, [&] {
-           check(cudaMemcpy(device, host.data(), host.size(), cudaMemcpyHostToDevice));
-           check(cudaMemcpy(host.data(), device, host.size(), cudaMemcpyDeviceToHost));
-         }));
+  const auto round_trip = [&] {
+    check(cudaMemcpy(device, host.data(), host.size(), cudaMemcpyHostToDevice));
+    check(cudaMemcpy(host.data(), device, host.size(), cudaMemcpyDeviceToHost));
+  };
+  const auto time_batch = [&](int repeats, auto action) {
+    const auto repeat = [&](int count) {
+      for (int i = 0; i < count; ++i) action();
+      check(cudaStreamSynchronize(stream));
+    };
+    repeat(1 + repeats / 10);  // The GPU and the caches were the other process's.
+    std::printf("%.9g\n", 1e6 * seconds_of([&] { repeat(repeats); }) / repeats);
+    std::fflush(stdout);
+  };
+  for (std::string name; std::getline(std::cin, name);) {
+    if (name == "launch") time_batch(1000, [&] { occupy<<<1, 1, 0, stream>>>(0); });
+    if (name == "wait_20") time_batch(100, [&] { launch_and_wait(20); });
+    if (name == "wait_200") time_batch(20, [&] { launch_and_wait(200); });
+    if (name == "wait_1000") time_batch(5, [&] { launch_and_wait(1000); });
+    if (name == "small_copies") time_batch(200, round_trip);
+  }
   const std::clock_t cpu_before = std::clock();
   report("long_waits", "s", seconds_of([&] {
            for (int i = 0; i < 25; ++i) launch_and_wait(20'000);
