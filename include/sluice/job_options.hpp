@@ -57,6 +57,7 @@ class job_options {
 
   priority urgency() const { return priority_; }
   bool has_dependencies() const { return !after_.empty(); }
+  bool has_deadline() const { return deadline_ != std::chrono::steady_clock::time_point::max(); }
 
  private:
   friend class detail::job;

@@ -122,11 +122,12 @@ class SLUICE_API runtime {
         std::forward<I>(i));
   }
 
-  /// Copies between host and device, or within the device, as a job. An end is a contiguous host
-  /// range, a buffer, a device_span or a view. Two views must have the same shape; anything else
-  /// must have as many elements as the other end. Both ends are borrowed until the copy ends, but
-  /// a source that is a temporary is moved in. Every failure goes to the future, and bad input
-  /// fails before a byte moves. See also progress_of().
+  /// Copies between the device and the host or a file, or within the device, as a job. An end is a
+  /// contiguous host range, a buffer, a device_span, a view or a file_range. Two views must have
+  /// the same shape; anything else must have as many elements as the other end. Both ends are
+  /// borrowed until the copy ends, but a source that is a temporary is moved in. Every failure goes
+  /// to the future, and bad input fails before a byte moves. It may make a copy of up to 2 MiB
+  /// before it returns. See also progress_of().
   template <class To, class From>
     requires(!std::is_same_v<std::remove_cvref_t<To>, copy_list>)
   future<void> copy(const job_options& options, To&& to, From&& from, copy_options how = {}) {
@@ -135,8 +136,7 @@ class SLUICE_API runtime {
     return copy(options, std::move(only), how);
   }
   future<void> copy(const job_options& options, copy_list pieces, copy_options how = {}) {
-    return future<void>(
-        detail::submit_job(*this, detail::new_copy(options, std::move(pieces.order_), how.policy)));
+    return future<void>(detail::submit_copy(*this, options, std::move(pieces.order_), how.policy));
   }
 
   /// copy() with default job options.

@@ -55,6 +55,8 @@ SLUICE_C_API const char* sluice_status_name(sluice_status status);
 SLUICE_C_API const char* sluice_last_error(void);
 /* The CUresult or cudaError_t behind that failure, or 0. */
 SLUICE_C_API int32_t sluice_last_driver_status(void);
+/* The errno behind that failure, or 0. */
+SLUICE_C_API int32_t sluice_last_errno(void);
 
 /* Runtimes */
 
@@ -120,7 +122,14 @@ SLUICE_C_API sluice_status sluice_runtime_trim(sluice_runtime* runtime);
 
 typedef struct sluice_buffer sluice_buffer;
 
-enum { SLUICE_MEMORY_HOST = 0, SLUICE_MEMORY_DEVICE = 1, SLUICE_MEMORY_PINNED = 2 };
+enum {
+  SLUICE_MEMORY_HOST = 0,
+  SLUICE_MEMORY_DEVICE = 1,
+  SLUICE_MEMORY_PINNED = 2,
+  /* As sluice::file_range, without and with keep_cached(). */
+  SLUICE_MEMORY_FILE = 3,
+  SLUICE_MEMORY_CACHED_FILE = 4
+};
 
 /* Uninitialised memory from a pool: SLUICE_MEMORY_DEVICE or SLUICE_MEMORY_PINNED. */
 SLUICE_C_API sluice_status sluice_buffer_create(sluice_runtime* runtime, int32_t kind, size_t bytes,
@@ -131,12 +140,13 @@ SLUICE_C_API void* sluice_buffer_data(const sluice_buffer* buffer);
 SLUICE_C_API size_t sluice_buffer_size(const sluice_buffer* buffer);
 
 /* Where the bytes of a job or copy begin: `offset` bytes into `buffer`, or into the memory of that
- * `kind` at `pointer`. Give one of the two. Memory at a pointer is borrowed until the job ends. */
+ * `kind` at `pointer`. Give one of the two. Memory at a pointer is borrowed until the job ends.
+ * For a file, `pointer` is its path, which is copied, and `offset` counts from the file's start. */
 typedef struct sluice_memory {
   sluice_buffer* buffer;
   void* pointer;
   size_t offset;
-  int32_t kind; /* Only for a pointer: SLUICE_MEMORY_HOST or SLUICE_MEMORY_DEVICE. */
+  int32_t kind; /* Only for a pointer, and not SLUICE_MEMORY_PINNED. */
 } sluice_memory;
 
 /* Jobs */
@@ -177,6 +187,13 @@ typedef struct sluice_box {
   size_t from_slice_pitch;
 } sluice_box;
 
+/* One of the copies that sluice_copy_list() makes. */
+typedef struct sluice_piece {
+  sluice_memory to;
+  sluice_memory from;
+  size_t bytes;
+} sluice_piece;
+
 /* Enqueues work on `stream`, a cudaStream_t, with a device pointer for each argument. It returns 0,
  * or the CUDA status of the call that failed: after <<<>>>, return cudaGetLastError(). On the host
  * back end `stream` is NULL, and the function does the work itself before it returns. */
@@ -191,14 +208,20 @@ SLUICE_C_API sluice_status sluice_submit(sluice_runtime* runtime, const sluice_j
                                          sluice_job_function function, void* user,
                                          const sluice_argument* arguments, size_t argument_count,
                                          sluice_job** job);
-/* Copies between host and device, or within the device, as a job. */
+/* Copies between the device and the host or a file, or within the device, as a job. */
 SLUICE_C_API sluice_status sluice_copy(sluice_runtime* runtime, const sluice_job_options* options,
                                        const sluice_memory* to, const sluice_memory* from,
                                        size_t bytes, sluice_job** job);
+/* A file's end has no gaps, so its pitches are 0. */
 SLUICE_C_API sluice_status sluice_copy_box(sluice_runtime* runtime,
                                            const sluice_job_options* options,
                                            const sluice_memory* to, const sluice_memory* from,
                                            const sluice_box* box, sluice_job** job);
+/* Many pieces that go the same way, as one copy. `pieces` is copied. */
+SLUICE_C_API sluice_status sluice_copy_list(sluice_runtime* runtime,
+                                            const sluice_job_options* options,
+                                            const sluice_piece* pieces, size_t piece_count,
+                                            sluice_job** job);
 /* A job that ends once the caller's cudaEvent_t has completed. */
 SLUICE_C_API sluice_status sluice_when_done(sluice_runtime* runtime,
                                             const sluice_job_options* options, void* event,

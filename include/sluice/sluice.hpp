@@ -10,6 +10,7 @@
 #include "sluice/buffer.hpp"
 #include "sluice/copy.hpp"
 #include "sluice/error.hpp"
+#include "sluice/file.hpp"
 #include "sluice/fork.hpp"
 #include "sluice/future.hpp"
 #include "sluice/job_context.hpp"

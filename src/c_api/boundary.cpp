@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <cstdio>
+#include <system_error>
 
 #include "system/failure.hpp"
 
@@ -12,10 +13,24 @@ namespace {
 // Plain data, which still works in exit hooks and in the destructors of thread-locals.
 thread_local std::array<char, 4096> last_message{};
 thread_local int32_t last_driver_status = 0;
+thread_local int32_t last_errno = 0;
 
-sluice_status keep(sluice_status status, const char* message, int32_t driver_status) {
+int32_t errno_behind(const std::exception_ptr& cause) try {
+  if (cause) std::rethrow_exception(cause);
+  return 0;
+} catch (const std::system_error& refusal) {
+  return refusal.code().category() == std::generic_category() ? refusal.code().value() : 0;
+} catch (const error& earlier) {
+  return errno_behind(earlier.cause());
+} catch (...) {
+  return 0;
+}
+
+sluice_status keep(sluice_status status, const char* message, int32_t driver_status,
+                   const std::exception_ptr& cause = {}) {
   std::snprintf(last_message.data(), last_message.size(), "%s", message);
   last_driver_status = driver_status;
+  last_errno = errno_behind(cause);
   return status;
 }
 
@@ -24,7 +39,8 @@ sluice_status keep(sluice_status status, const char* message, int32_t driver_sta
 sluice_status keep_current_error() noexcept try {
   detail::out_of_host_memory();  // No runtime may have made it yet.
   const error thrown = detail::current_error(errc::invalid_argument);
-  return keep(static_cast<sluice_status>(thrown.code()), thrown.what(), thrown.driver_status());
+  return keep(static_cast<sluice_status>(thrown.code()), thrown.what(), thrown.driver_status(),
+              thrown.cause());
 } catch (...) {
   return keep(SLUICE_OUT_OF_MEMORY, "out of host memory", 0);
 }
@@ -60,3 +76,5 @@ const char* sluice_status_name(sluice_status status) {
 const char* sluice_last_error() { return sluice::c_api::last_message.data(); }
 
 int32_t sluice_last_driver_status() { return sluice::c_api::last_driver_status; }
+
+int32_t sluice_last_errno() { return sluice::c_api::last_errno; }

@@ -4,6 +4,15 @@ using namespace sluice;
 using namespace sluice::c_api;
 using detail::place;
 
+std::optional<file_range> c_api::as_file(const sluice_memory& memory, std::size_t bytes,
+                                         const std::string& name) {
+  const bool is_cached = memory.kind == SLUICE_MEMORY_CACHED_FILE;
+  if (memory.buffer != nullptr || (memory.kind != SLUICE_MEMORY_FILE && !is_cached)) return {};
+  if (memory.pointer == nullptr) reject(name + " is a file with no path");
+  return file_range(static_cast<const char*>(memory.pointer), memory.offset, bytes)
+      .keep_cached(is_cached);
+}
+
 located c_api::locate(const sluice_memory& memory, std::size_t bytes, const std::string& name) {
   if (memory.buffer != nullptr) {
     const sluice_buffer& buffer = *memory.buffer;
@@ -16,7 +25,8 @@ located c_api::locate(const sluice_memory& memory, std::size_t bytes, const std:
     return {first + memory.offset, buffer.where, buffer.memory};
   }
   if (memory.kind != SLUICE_MEMORY_HOST && memory.kind != SLUICE_MEMORY_DEVICE) {
-    reject("the kind of " + name + " must be SLUICE_MEMORY_HOST or SLUICE_MEMORY_DEVICE");
+    reject("the kind of " + name +
+           " must be SLUICE_MEMORY_HOST or SLUICE_MEMORY_DEVICE, or that of a file");
   }
   if (memory.pointer == nullptr && bytes != 0) reject(name + " has neither buffer nor pointer");
   auto* const first = static_cast<std::byte*>(memory.pointer);

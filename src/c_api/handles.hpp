@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <optional>
 
 #include "c_api/boundary.hpp"
 #include "sluice/runtime.hpp"
@@ -31,6 +32,9 @@ struct located {
   detail::block kept;  ///< Empty if the memory is borrowed.
 };
 
+/// The range of that length, if the memory is a file. Throws if it has no path.
+std::optional<file_range> as_file(const sluice_memory& memory, std::size_t bytes,
+                                  const std::string& name);
 /// Throws unless the memory is well formed and, if it is a buffer, has `bytes` at its offset.
 located locate(const sluice_memory& memory, std::size_t bytes, const std::string& name);
 

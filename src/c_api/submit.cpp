@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <forward_list>
 #include <utility>
 #include <vector>
 
@@ -34,6 +35,13 @@ class c_job final : public detail::job_of<void> {
     arguments = described_;
   }
 
+  void describe() override {
+    for (const detail::argument& each : described_) {
+      if (each.where != detail::place::file) continue;
+      detail::checked_bytes(*static_cast<const file_range*>(each.data), each.mode, 1);
+    }
+  }
+
   int invoke(unsigned /*stage*/, job_context context) override {
     // On the host the function reads its inputs itself, so the uploads must have ended.
     if (!context.on_gpu() && !std::exchange(has_inputs_, true)) {
@@ -56,10 +64,14 @@ class c_job final : public detail::job_of<void> {
       reject("the access of " + label +
              " must be SLUICE_IN, SLUICE_OUT, SLUICE_INOUT or SLUICE_SCRATCH");
     }
+    const auto mode = static_cast<detail::access>(given.access);
+    if (std::optional<file_range> file = as_file(given.memory, given.bytes, label)) {
+      return {&files_.emplace_front(std::move(*file)), given.bytes, mode, detail::place::file};
+    }
     located found = locate(given.memory, given.bytes, label);
     const detail::argument described{.data = found.data,
                                      .bytes = given.bytes,
-                                     .mode = static_cast<detail::access>(given.access),
+                                     .mode = mode,
                                      .where = found.where,
                                      .device = found.kept.device};
     borrows = borrows || given.memory.buffer == nullptr;
@@ -72,6 +84,7 @@ class c_job final : public detail::job_of<void> {
   std::vector<detail::argument> described_;
   std::vector<void*> pointers_;
   std::vector<detail::block> kept_;
+  std::forward_list<file_range> files_;
   bool has_inputs_ = false;
 };
 

@@ -27,7 +27,7 @@ channel::channel(device_context& device, const copy_settings& settings, copy_dir
       most_threads_(most_threads),
       ring_bytes_(staging_ring_bytes(settings, device.limits().limit())),
       pace_(way),
-      stores_(cached_ring_bytes(ring_bytes_)) {
+      stores_(cached_ring_bytes(ring_bytes_, most_threads)) {
   const bound_thread bound(device.driver());
   free_streams_.reserve(stream_count);
   in_flight_.reserve(stream_count);
@@ -102,9 +102,15 @@ void channel::collect_host_work(pump_result& result) {
     }
     with_pool_.erase(with_pool_.begin() + static_cast<std::ptrdiff_t>(i));
     const bool is_up = way_ == copy_direction::to_device;
-    if (part.now == phase::staging) {
-      if (is_up) stores_.note(part.uses_cache, part.bytes, duration(part.busy_ticks.load()));
+    if (const std::optional<error>& failure = part.file_failure()) {
+      drop_failed(each, *failure, result);
+    } else if (part.now == phase::staging) {
+      if (part.runs.empty() && may_choose_stores()) {
+        stores_.note(part.uses_cache, part.bytes, duration(part.busy_ticks.load()));
+      }
       is_up ? send(each, result) : retire(each, result);
+    } else if (part.slot.data() == nullptr && !part.runs.empty()) {
+      drop_failed(each, out_of_host_memory(), result);
     } else if (part.slot.data() == nullptr) {
       release_slot(part);
       leave_to_driver(each, result);
@@ -112,7 +118,7 @@ void channel::collect_host_work(pump_result& result) {
       try {
         part.route_through_slot(way_, device_.driver());
       } catch (const std::bad_alloc&) {
-        drop_failed(each, result);
+        drop_failed(each, out_of_host_memory(), result);
         continue;
       }
       is_up ? stage(each, result) : send(each, result);
@@ -220,22 +226,28 @@ bool channel::cut_direct(pump_result& result) {
 bool channel::cut_staged(pump_result& result) {
   if (staged_turns_.empty() || slot_count_ == most_slots) return false;
   entry& from = staged_turns_.next();
+  const bool is_file = from.rest.is_at_file();
+  const std::size_t whole_ring = earned_ring_bytes(ring_bytes_, ever_staged_bytes_);
+  // The kernel reads a file with ordinary stores.
+  const bool is_cached = is_file ? way_ == copy_direction::to_device : stages_into_cache();
   const std::size_t ring_bytes =
-      stores_.uses_cache() ? cached_ring_bytes(ring_bytes_) : ring_bytes_;
-  const staging_plan plan =
-      plan_staging(staged_bytes_, from.request->policy, ring_bytes_, most_threads_);
-  const std::size_t wanted = std::min(plan.chunk_bytes, from.rest.bytes_left());
+      is_cached ? cached_ring_bytes(whole_ring, most_threads_) : whole_ring;
+  staging_plan plan = plan_staging(staged_bytes_, from.request->policy, whole_ring, most_threads_);
+  if (is_file) plan = plan_for_files(plan, way_);
+  const std::size_t wanted = std::min(plan.chunk_bytes, from.rest.room_for_rest());
   const bool is_busy = slot_count_ != 0;
   if (is_busy && slot_bytes_ + wanted > ring_bytes) return false;
   if (new_chunk(from, result) == nullptr) return true;
   chunk& part = from.chunks.back();
-  if (part.slot.reserve(device_.memory(), wanted, is_busy ? wanted : least_slot_bytes)) {
-    slot_bytes_ += part.slot.bytes();
-    ++slot_count_;
-  } else if (is_busy || free_streams_.empty()) {
-    from.chunks.pop_back();
-    return false;
+  if (!part.slot.reserve(device_.memory(), wanted, is_busy ? wanted : least_slot_bytes)) {
+    if (is_busy || free_streams_.empty()) {
+      from.chunks.pop_back();
+      return false;
+    }
+    if (is_file) part.slot.allocate_pageable(std::min(wanted, driver_staged_bytes));
   }
+  slot_bytes_ += part.slot.bytes();
+  if (part.slot.bytes() != 0) ++slot_count_;
   staged_turns_.end_turn();
   part.strip_bytes = plan.strip_bytes;
   part.threads = plan.threads;
@@ -248,7 +260,11 @@ void channel::cut(entry& from, chunk& into, std::size_t most_bytes, bool is_dire
   copy_request& request = *from.request;
   const std::size_t before = from.rest.bytes_cut();
   try {
-    if (!request.stop.is_requested()) into.boxes = from.rest.cut(most_bytes, is_direct);
+    if (!request.stop.is_requested()) {
+      into.boxes = from.rest.is_at_file()
+                       ? from.rest.cut_files(into.file_room(), into.file_block(), into.runs)
+                       : from.rest.cut(most_bytes, is_direct);
+    }
   } catch (...) {
     fail(from, current_error(errc::driver_error));
   }
@@ -269,11 +285,16 @@ void channel::cut(entry& from, chunk& into, std::size_t most_bytes, bool is_dire
   }
 }
 
+bool channel::may_choose_stores() const {
+  return way_ == copy_direction::to_device &&
+         outgrows_core_caches(staged_bytes_, earned_ring_bytes(ring_bytes_, ever_staged_bytes_));
+}
+
 void channel::stage(piece which, pump_result& result) {
   chunk& part = *which.part;
   part.now = phase::staging;
-  part.uses_cache = stores_.uses_cache();
-  part.divide((part.bytes + part.strip_bytes - 1) / part.strip_bytes, part.threads);
+  part.uses_cache = stages_into_cache();
+  part.divide(part.strip_count(), part.threads);
   with_pool_.push_back(which);
   const bool is_urgent = which.of->request->urgency == priority::high;
   (is_urgent ? result.urgent_work : result.work).push_back(part);
@@ -283,21 +304,21 @@ void channel::send(piece which, pump_result& result) try {
   which.part->now = phase::waiting;
   waiting_.push_back(which);
 } catch (const std::bad_alloc&) {
-  drop_failed(which, result);
+  drop_failed(which, out_of_host_memory(), result);
 }
 
 void channel::leave_to_driver(piece which, pump_result& result) {
   try {
     which.part->boxes = split_at_regions(device_, which.part->boxes, way_);
   } catch (...) {
-    return drop_failed(which, result);
+    return drop_failed(which, current_error(errc::driver_error), result);
   }
   send(which, result);
 }
 
-void channel::drop_failed(piece which, pump_result& result) {
+void channel::drop_failed(piece which, const error& cause, pump_result& result) {
   which.part->has_failed = true;
-  fail(*which.of, current_error(errc::driver_error));
+  fail(*which.of, cause);
   retire(which, result);
 }
 
@@ -337,6 +358,7 @@ void channel::requeue(entry& each) {
     turn_order<entry>& queue = each.rest.is_at_direct() ? direct_turns_ : staged_turns_;
     if (&queue == &staged_turns_ && !std::exchange(each.is_staged, true)) {
       staged_bytes_ += request.total_bytes;
+      ever_staged_bytes_ = saturating_sum(ever_staged_bytes_, request.total_bytes);
     }
     if (&queue == each.queue) return;
     unqueue(each);
@@ -360,6 +382,8 @@ void channel::finish_if_over(entry& each, pump_result& result) {
   if (each.queue != nullptr || !each.chunks.empty()) return;
   copy_request& request = *each.request;
   if (!request.stop.commit() && !request.failure) request.failure = request.stop.cause();
+  // Before the end is reported, so that the files of a copy that stopped early are closed by then.
+  request.files.clear();
   result.ended.push_back(request);
   if (each.is_staged) staged_bytes_ -= each.request->total_bytes;
   entries_.erase(each.place);

@@ -72,11 +72,13 @@ class channel {
   bool cut_direct(pump_result& result);
   bool cut_staged(pump_result& result);
   void cut(entry& from, chunk& into, std::size_t most_bytes, bool is_direct, pump_result& result);
+  bool may_choose_stores() const;
+  bool stages_into_cache() const { return may_choose_stores() && stores_.uses_cache(); }
   void stage(piece which, pump_result& result);
   void send(piece which, pump_result& result);
   void leave_to_driver(piece which, pump_result& result);
-  /// Fails the copy with the exception that is being handled, and drops a chunk that is not sent.
-  void drop_failed(piece which, pump_result& result);
+  /// Fails the copy, and drops a chunk that no stream has.
+  void drop_failed(piece which, const error& cause, pump_result& result);
   chunk* new_chunk(entry& of, pump_result& result);
   void release_slot(chunk& part);
   void retire(piece which, pump_result& result);
@@ -99,6 +101,7 @@ class channel {
   // Copies are bounded by the job budget, and chunks by the streams and by ring_bytes_.
   std::list<entry> entries_;
   std::size_t staged_bytes_ = 0;  // The whole size of each entry that is_staged.
+  std::size_t ever_staged_bytes_ = 0;
   std::uint64_t arrivals_ = 0;
   turn_order<entry> direct_turns_;
   turn_order<entry> staged_turns_;

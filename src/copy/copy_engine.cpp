@@ -9,7 +9,7 @@ namespace sluice::detail {
 copy_engine::copy_engine(device_context& device, const copy_settings& settings,
                          std::function<bool()> must_give_up)
     : copy_engine(device, settings, std::move(must_give_up),
-                  choose_staging_threads(device.driver(), settings.transfer_threads)) {}
+                  choose_staging_threads(device.driver(), settings)) {}
 
 copy_engine::copy_engine(device_context& device, const copy_settings& settings,
                          std::function<bool()> must_give_up, const staging_threads& threads)
@@ -28,6 +28,7 @@ void copy_engine::start(const std::shared_ptr<copy_request>& request) noexcept {
     request->report_end();
     return;
   }
+  under_way_.at(static_cast<std::size_t>(request->way)).fetch_add(1, std::memory_order_relaxed);
   {
     const std::lock_guard lock(mutex_);
     arrived_.push_back(*request);
@@ -55,6 +56,9 @@ void copy_engine::pump(pump_result& result) noexcept {
   for (channel& each : channels_) {
     if (has_stops) each.drop_stopped(gives_up, result);
     each.advance(result);
+  }
+  for (const copy_request& each : result.ended) {
+    under_way_.at(static_cast<std::size_t>(each.way)).fetch_sub(1, std::memory_order_relaxed);
   }
 }
 

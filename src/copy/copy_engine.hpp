@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -27,6 +28,10 @@ class copy_engine {
   void start(const std::shared_ptr<copy_request>& request) noexcept;
   /// Call it after a request was asked to stop.
   void notice_stop() noexcept;
+  /// A hint that no copy is going that way.
+  bool is_idle(copy_direction way) const {
+    return under_way_.at(static_cast<std::size_t>(way)).load(std::memory_order_relaxed) == 0;
+  }
 
  private:
   copy_engine(device_context& device, const copy_settings& settings,
@@ -35,6 +40,7 @@ class copy_engine {
 
   const std::function<bool()> must_give_up_;
   std::array<channel, 3> channels_;  // By copy_direction. Only pump() uses them.
+  std::array<std::atomic<std::size_t>, 3> under_way_{};  // Their requests.
 
   brief_mutex mutex_;  // Guards these two.
   copy_request::list arrived_;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "copy/copy_file.hpp"
 #include "driver/box.hpp"
 #include "sluice/copy_policy.hpp"
 #include "sluice/error.hpp"
@@ -17,6 +18,7 @@
 
 namespace sluice::detail {
 
+/// A file counts as the host.
 enum class copy_direction : unsigned char { to_device, to_host, within_device };
 
 /// For a copy within the device, the source.
@@ -52,14 +54,32 @@ class stop_switch {
   std::atomic<int> state_{open};
 };
 
+struct file_place {
+  std::shared_ptr<copy_file> file;
+  std::uint64_t offset = 0;
+};
+
 /// Boxes that go one way, checked already. The fields down to `done` are set before it starts.
 struct copy_request {
   void add(const box_copy& box) {
     boxes.push_back(simplified(box));
     total_bytes += box.bytes();
   }
+  /// Once `way` is set. The box's host side is ignored: its bytes lie in the file, with no gaps.
+  void add(box_copy box, file_place place) {
+    const bool is_up = way == copy_direction::to_device;
+    (is_up ? box.from : box.to) = box.packed_at((is_up ? box.to : box.from).data);
+    files.resize(boxes.size());
+    files.push_back(std::move(place));
+    add(box);
+  }
+  /// Null for a box in memory.
+  const file_place* file_of(std::size_t box) const {
+    return box < files.size() && files[box].file ? &files[box] : nullptr;
+  }
 
   std::vector<box_copy> boxes;
+  std::vector<file_place> files;  ///< By box, up to the last that has one.
   std::size_t total_bytes = 0;
   copy_direction way = copy_direction::to_device;
   copy_policy policy = copy_policy::automatic;

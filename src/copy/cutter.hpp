@@ -19,11 +19,28 @@ class cutter {
 
   /// Whether the next byte needs no staging.
   bool is_at_direct() const;
-  /// Cuts off at most `most_bytes`. If `is_direct`, it stops where staging would be needed, which
-  /// may be at once.
+  bool is_at_file() const { return whole_.file_of(box_) != nullptr; }
+  /// A slot of this size holds all that is left, however it is aligned.
+  std::size_t room_for_rest() const;
+
+  /// Cuts off at most `most_bytes`, and stops at a file. If `is_direct`, it also stops where
+  /// staging would be needed, which may be at once.
   std::vector<box_copy> cut(std::size_t most_bytes, bool is_direct);
+  /// Cuts off the parts of files that `room` bytes of a slot hold, and fills `runs` with their
+  /// places. `room` is whole blocks. No two runs share a block, and each lies as far into one as it
+  /// does in its file.
+  std::vector<box_copy> cut_files(std::size_t room, std::size_t block, std::vector<file_run>& runs);
 
  private:
+  /// What has been cut for one chunk.
+  struct tally {
+    std::vector<box_copy> parts;
+    std::size_t bytes = 0;
+    std::size_t rows = 0;
+  };
+
+  /// Adds at most `room` bytes of the current box. Returns how many, and 0 if the chunk should end.
+  std::size_t take(tally& taken, std::size_t room, bool is_direct);
   /// The bytes of the current box, from here on, that one driver call can take as they are.
   std::size_t direct_bytes(locator& regions) const;
 

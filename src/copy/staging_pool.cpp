@@ -10,16 +10,16 @@
 
 namespace sluice::detail {
 
-unsigned transfer_thread_cap(unsigned asked, unsigned usable_cores, std::size_t near_cores) {
-  // Enough to fill a PCIe 5 link.
-  constexpr unsigned by_default = 8;
-  const unsigned cap = std::min(asked != 0 ? asked : by_default, usable_cores);
+unsigned transfer_thread_cap(const copy_settings& settings, unsigned usable_cores,
+                             std::size_t near_cores) {
+  const unsigned asked = settings.transfer_threads;
+  const unsigned cap = std::min(asked != 0 ? asked : settings.default_threads, usable_cores);
   return near_cores != 0 && near_cores < cap ? static_cast<unsigned>(near_cores) : cap;
 }
 
-staging_threads choose_staging_threads(const driver& gpu, unsigned asked) {
+staging_threads choose_staging_threads(const driver& gpu, const copy_settings& settings) {
   core_set cores = cores_near(gpu.traits().device.numa_node, allowed_cores());
-  return {transfer_thread_cap(asked, usable_cores(), cores.size()), std::move(cores)};
+  return {transfer_thread_cap(settings, usable_cores(), cores.size()), std::move(cores)};
 }
 
 staging_pool::staging_pool(driver* bound_to, staging_threads threads,

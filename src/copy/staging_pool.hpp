@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "copy/copy_request.hpp"
+#include "copy/copy_settings.hpp"
 #include "driver/driver.hpp"
 #include "system/futex.hpp"
 #include "system/intrusive_list.hpp"
@@ -64,10 +65,11 @@ struct staging_threads {
   core_set cores;
 };
 
-/// The most threads that stage: `asked` or the default, within what may run at once.
-unsigned transfer_thread_cap(unsigned asked, unsigned usable_cores, std::size_t near_cores);
+/// The most threads that stage: those of the settings, within what may run at once.
+unsigned transfer_thread_cap(const copy_settings& settings, unsigned usable_cores,
+                             std::size_t near_cores);
 /// That many, on those of the calling thread's cores that are near the GPU.
-staging_threads choose_staging_threads(const driver& gpu, unsigned asked);
+staging_threads choose_staging_threads(const driver& gpu, const copy_settings& settings);
 
 /// The threads that copy between pageable and pinned memory. Between strips, one of them at a time
 /// calls the pump: the owner's function that feeds the streams and hands out host work. So a busy

@@ -109,7 +109,7 @@ class stream_copier::in_progress {
     part.strip_bytes = plan_.strip_bytes;
     part.before_writing = before_writing_;
     // This thread is one of those that the plan counts.
-    part.divide((part.bytes + part.strip_bytes - 1) / part.strip_bytes, plan_.threads - 1);
+    part.divide(part.strip_count(), plan_.threads - 1);
     owner_.helpers_.add(part);
   }
 
@@ -166,7 +166,7 @@ class stream_copier::in_progress {
 stream_copier::stream_copier(device_context& device, const copy_settings& settings)
     : device_(device),
       settings_(settings),
-      threads_(choose_staging_threads(device.driver(), settings.transfer_threads)),
+      threads_(choose_staging_threads(device.driver(), settings)),
       helpers_(nullptr, threads_,
                [wait = settings.wait](pump_result& result) { result.spin = helper_spin(wait); }) {}
 

@@ -30,6 +30,12 @@ std::size_t staging_ring_bytes(const copy_settings& settings, const demand& limi
   return std::min(settings.staging_bytes, limit.pinned_bytes / 4);
 }
 
+// Pinned memory takes ten times as long to make as to fill. A runtime starts with 8 MiB of it, and
+// a first copy does better to use those again and again (copy.first).
+std::size_t earned_ring_bytes(std::size_t ring_bytes, std::size_t staged_bytes) {
+  return std::min(ring_bytes, std::max(std::bit_floor(staged_bytes / 8), 8 * mib));
+}
+
 staging_plan plan_staging(std::size_t total_bytes, copy_policy policy, std::size_t ring_bytes,
                           unsigned most_threads) {
   // The link waits for the first chunk and the CPU for the last, so there should be several.
@@ -43,6 +49,16 @@ staging_plan plan_staging(std::size_t total_bytes, copy_policy policy, std::size
   return {chunk, std::clamp<std::size_t>(chunk / 8, 128 * kib, mib),
           static_cast<unsigned>(threads)};
 }
+
+staging_plan plan_for_files(staging_plan plan, copy_direction way) {
+  // Buffered writes to one file take turns, and eight threads are slower than one. The second keeps
+  // the link fed while the first waits for the disk.
+  if (way == copy_direction::to_host) plan.threads = std::min(plan.threads, 2U);
+  return plan;
+}
+
+// Long enough for an idle GPU to answer, and for a link of a quarter of PCIe 5's rate.
+duration inline_patience(std::size_t bytes) { return 200us + 1ns * static_cast<long>(bytes / 8); }
 
 duration spin_for(const copy_request& request, wait_mode wait) {
   if (request.policy == copy_policy::least_cpu || wait == wait_mode::sleep) return {};
@@ -60,7 +76,16 @@ duration stream_poll_delay(duration idle, wait_mode wait) {
   return std::clamp<duration>(idle / 4, 20us, 1ms);
 }
 
-std::size_t cached_ring_bytes(std::size_t ring_bytes) { return std::min(ring_bytes, 32 * mib); }
+// Twice what the threads' own caches hold, since the link reads from those at half its rate
+// (copy.tiled, file.cached).
+std::size_t cached_ring_bytes(std::size_t ring_bytes, unsigned threads) {
+  return std::min(ring_bytes, std::max<std::size_t>(threads * 4 * mib, 32 * mib));
+}
+
+// Copies of 4 to 16 MiB, one at a time, lose a third of their rate with ordinary stores.
+bool outgrows_core_caches(std::size_t total_bytes, std::size_t ring_bytes) {
+  return total_bytes > 16 * mib && ring_bytes >= 32 * mib;
+}
 
 void store_choice::note(bool was_cached, std::size_t bytes, duration busy) {
   if (was_cached != uses_cache_) return;
@@ -75,7 +100,9 @@ void store_choice::note(bool was_cached, std::size_t bytes, duration busy) {
   seen_bytes_ = timed_bytes_ = 0;
   busy_ = {};
   if (is_trying_) {
-    const bool has_won = cost < held_cost_;
+    // Going round the cache also slows the other direction's threads, which are not timed here.
+    constexpr double handicap = 1.1;
+    const bool has_won = uses_cache_ ? cost < held_cost_ * handicap : cost * handicap < held_cost_;
     constexpr unsigned most_rounds = 64;
     rounds_between_trials_ = has_won ? 2 : std::min(4 * rounds_between_trials_, most_rounds);
     rounds_left_ = rounds_between_trials_;

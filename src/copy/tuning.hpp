@@ -19,6 +19,9 @@ std::size_t direct_chunk_bytes(copy_direction way, copy_policy policy, bool is_a
 /// The ring: the most pinned memory that staging holds for one direction, under that budget.
 std::size_t staging_ring_bytes(const copy_settings& settings, const demand& limit);
 
+/// How much of the ring is worth making, once copies of so many bytes have arrived in all.
+std::size_t earned_ring_bytes(std::size_t ring_bytes, std::size_t staged_bytes);
+
 struct staging_plan {
   std::size_t chunk_bytes;
   std::size_t strip_bytes;
@@ -29,6 +32,12 @@ struct staging_plan {
 staging_plan plan_staging(std::size_t total_bytes, copy_policy policy, std::size_t ring_bytes,
                           unsigned most_threads);
 
+/// The same plan, for a chunk that is read from files or written to them.
+staging_plan plan_for_files(staging_plan plan, copy_direction way);
+
+/// How long a thread waits for a small copy that it has enqueued, before it leaves it to others.
+duration inline_patience(std::size_t bytes);
+
 /// How long an idle thread may spin while this is under way.
 duration spin_for(const copy_request& request, wait_mode wait);
 
@@ -38,7 +47,9 @@ duration helper_spin(wait_mode wait);
 duration stream_poll_delay(duration idle, wait_mode wait);
 
 /// The part of the ring that ordinary stores use, so that it is likelier to stay in the cache.
-std::size_t cached_ring_bytes(std::size_t ring_bytes);
+std::size_t cached_ring_bytes(std::size_t ring_bytes, unsigned threads);
+/// Whether so much, staged through that ring, is enough for ordinary stores to be worth trying.
+bool outgrows_core_caches(std::size_t total_bytes, std::size_t ring_bytes);
 
 /// Whether uploads are staged with ordinary stores or with non-temporal ones. If the ring stays in
 /// the cache, ordinary ones spare the memory two of its three passes; if not, they add a fourth.
@@ -54,11 +65,11 @@ class store_choice {
 
  private:
   const std::size_t ring_bytes_;
-  bool uses_cache_ = false;
+  bool uses_cache_ = true;
   bool is_trying_ = false;
   double held_cost_ = 0;
-  unsigned rounds_between_trials_ = 1;
-  unsigned rounds_left_ = 1;
+  unsigned rounds_between_trials_ = 4;
+  unsigned rounds_left_ = 4;
   std::size_t seen_bytes_ = 0;
   std::size_t timed_bytes_ = 0;
   duration busy_{};

@@ -79,6 +79,21 @@ __attribute__((target("avx512f"), flatten)) void copy_avx512(std::byte* to, cons
   copy_lines(to, from, bytes, avx512_line());
 }
 
+// The target's lines come from the shared cache, and are asked for a little ahead (copy.tiled).
+struct cached_line {
+  __attribute__((target("avx512f,prfchw"))) void operator()(std::byte* to,
+                                                            const std::byte* from) const {
+    __builtin_prefetch(to + 2 * step, 1);
+    _mm512_storeu_si512(to, _mm512_loadu_si512(from));
+  }
+};
+
+__attribute__((target("avx512f,prfchw"), flatten)) void copy_cached_avx512(std::byte* to,
+                                                                           const std::byte* from,
+                                                                           std::size_t bytes) {
+  copy_lines(to, from, bytes, cached_line());
+}
+
 #endif
 
 }  // namespace
@@ -116,6 +131,28 @@ void copy_bypassing_cache(void* to, const void* from, std::size_t bytes,
   }
 #endif
   std::memcpy(to, from, bytes);
+}
+
+void copy_into_cache(void* to, const void* from, std::size_t bytes) {
+  auto* const target = static_cast<std::byte*>(to);
+  const auto* const source = static_cast<const std::byte*>(from);
+  std::size_t done = 0;
+#if defined(__x86_64__)
+  if (bytes >= bypass_bytes && widest_vectors() == vector_width::avx512) {
+    // What is left for memcpy keeps the prefetches within the target.
+    done = (bytes - 2 * step) / line * line;
+    copy_cached_avx512(target, source, done);
+  }
+#endif
+  if (done != bytes) std::memcpy(target + done, source + done, bytes - done);
+}
+
+void prepare_target(const void* to, std::size_t bytes) {
+  constexpr std::size_t cache_line = 64;
+  if (bytes >= bypass_bytes) return;
+  for (std::size_t done = 0; done < bytes; done += cache_line) {
+    __builtin_prefetch(static_cast<const std::byte*>(to) + done, 1);
+  }
 }
 
 void copy_on_host(void* to, const void* from, std::size_t bytes) {

@@ -15,7 +15,12 @@ vector_width widest_vectors();
 void copy_bypassing_cache(void* to, const void* from, std::size_t bytes,
                           vector_width width = widest_vectors());
 
+/// Copies with ordinary stores, from a source that is not in the cache to a target that may be.
+void copy_into_cache(void* to, const void* from, std::size_t bytes);
+
 /// Copies between the caller's memory and pinned memory, in the way that suits the size.
 void copy_on_host(void* to, const void* from, std::size_t bytes);
+/// For a thread with time to spare: fetches what copy_on_host() would have to of that target.
+void prepare_target(const void* to, std::size_t bytes);
 
 }  // namespace sluice::detail

@@ -1,8 +1,14 @@
 #include "transfer/bulk_mover.hpp"
 
+#include <algorithm>
+#include <cstring>
+#include <string>
 #include <utility>
 
+#include "copy/tuning.hpp"
 #include "device/locator.hpp"
+#include "transfer/checks.hpp"
+#include "transfer/file_ends.hpp"
 #include "transfer/quiet_moment.hpp"
 
 namespace sluice::detail {
@@ -45,19 +51,89 @@ void unpin_when_quiet(scheduler& owner, std::shared_ptr<pinned_in_place> pins, i
   });
 }
 
+copy_settings settings_of(const runtime_options& options) {
+  return {options.transfer_threads, options.staging_bytes, options.wait};
+}
+
+// A thread reads the page cache at about two thirds of the rate at which it copies memory.
+copy_settings file_settings_of(const runtime_options& options) {
+  copy_settings settings = settings_of(options);
+  settings.default_threads *= 2;
+  return settings;
+}
+
+// Has a failure say, for each of a job's files, how much of its range is valid.
+void tell_of_valid_bytes(copy_request& request) {
+  std::vector<std::string> paths;
+  for (const file_place& each : request.files) paths.push_back(each.file ? each.file->path() : "");
+  request.done = [&request, paths = std::move(paths),
+                  done = std::move(request.done)](std::optional<error> cause) {
+    if (!cause) return done(std::move(cause));
+    done(error_or_out_of_memory([&] {
+      std::string text = cause->what();
+      std::size_t left = request.valid_bytes.load(std::memory_order_acquire);
+      for (std::size_t i = 0; i < paths.size(); ++i) {
+        const std::size_t valid = std::min(left, request.boxes[i].bytes());
+        left -= valid;
+        if (paths[i].empty()) continue;
+        text += "; the first " + std::to_string(valid) + " of its " +
+                std::to_string(request.boxes[i].bytes()) + " bytes of \"" + paths[i] +
+                "\" are valid";
+      }
+      return error(cause->code(), text,
+                   {.driver_status = cause->driver_status(), .cause = cause->cause()});
+    }));
+  };
+}
+
 }  // namespace
 
 bulk_mover::bulk_mover(scheduler& owner)
     : owner_(owner),
-      engine_(
-          owner.device(),
-          {owner.options().transfer_threads, owner.options().staging_bytes, owner.options().wait},
-          [&owner] { return owner.shutdown().is_abandoning(); }) {}
+      inline_(owner,
+              staging_ring_bytes(settings_of(owner.options()), owner.device().limits().limit())),
+      engine_(owner.device(), settings_of(owner.options()),
+              [&owner] { return owner.shutdown().is_abandoning(); }),
+      file_engine_(owner.device(), file_settings_of(owner.options()),
+                   [&owner] { return owner.shutdown().is_abandoning(); }) {
+  if (owner.device().on_gpu()) warm_up();
+}
+
+// Growing the pinned pool takes as long as hundreds of small copies, and the first touch of its
+// pages is slow too. So both are part of making the runtime (copy.first). The caller's own
+// allocator is asked only when there is need.
+void bulk_mover::warm_up() noexcept {
+  constexpr std::size_t touched_bytes = std::size_t{2} << 20;
+  staging_slot first;
+  if (owner_.options().pinned_upstream.allocate) return;
+  if (first.reserve(owner_.device().memory(), touched_bytes, 1)) first.allocate();
+  if (first.data() != nullptr) std::memset(first.data(), 0, first.bytes());
+}
 
 void bulk_mover::start(const std::shared_ptr<copy_request>& request) noexcept {
   // The copy may end, and with it the caller's token, before the engine returns.
   const shutdown_token token = owner_.shutdown().token();
-  if (!pins_first(request)) engine_.start(request);
+  if (!request->files.empty()) {
+    file_engine_.start(request);
+  } else if (!pins_first(request)) {
+    engine_.start(request);
+  }
+}
+
+job_handle bulk_mover::copy_inline(const std::shared_ptr<scheduler>& owner,
+                                   const job_options& options, copy_order& order,
+                                   copy_policy policy) {
+  const copy_piece& piece = order.pieces.front();
+  const copy_direction way = direction_of(piece);
+  // Beside other copies it would wait for the link, and the engine sees that it gets its turn.
+  if (policy == copy_policy::least_cpu || !engine_.is_idle(way) || !file_engine_.is_idle(way) ||
+      reuse_.awaits_reuse_of((piece.to.is_on_device ? piece.from : piece.to).data)) {
+    return {};
+  }
+  const bound_thread bound(owner_.device().driver());
+  inline_copies::plan planned;
+  if (!inline_.plan_for(piece, planned)) return {};
+  return inline_.copy(owner, options, order, planned);
 }
 
 bool bulk_mover::pins_first(const std::shared_ptr<copy_request>& request) noexcept try {
@@ -109,22 +185,32 @@ void bulk_mover::move(std::span<const bulk_argument> arguments, direction way, p
   {
     const bound_thread bound(owner_.device().driver());
     locator regions(owner_.device());
+    file_ends files(*request);
     for (const bulk_argument& each : arguments) {
       const box_copy box =
           flat_box(is_up ? each.device : each.host, is_up ? each.host : each.device, each.bytes);
-      if (!each.is_known_pinned) {
+      if (each.where == place::file) {
+        files.add(*static_cast<const file_range*>(each.host), box);
+        continue;
+      }
+      if (each.where != place::pinned) {
         regions.check_place(box, host_side(box, request->way), false, "argument");
       }
       request->add(box);
     }
+    files.check_overlap();
   }
   request->done = std::move(done);
+  if (!request->files.empty()) tell_of_valid_bytes(*request);
   start(request);
 }
 
 bool bulk_mover::stop(scheduler& owner, copy_request& request, errc reason) noexcept {
   if (!request.stop.request(reason)) return false;
-  if (const shutdown_token token = owner.shutdown().token()) mover_of(owner).engine_.notice_stop();
+  if (const shutdown_token token = owner.shutdown().token()) {
+    mover_of(owner).engine_.notice_stop();
+    mover_of(owner).file_engine_.notice_stop();
+  }
   return true;
 }
 

@@ -4,17 +4,21 @@
 
 #include "copy/copy_engine.hpp"
 #include "jobs/scheduler.hpp"
+#include "transfer/inline_copies.hpp"
 #include "transfer/pinning.hpp"
 
 namespace sluice::detail {
 
 /// Where every copy of a runtime starts. It pins what the policy wants pinned, and leaves the rest
-/// to the copy engine. The caller holds a shutdown token until the copy is done.
+/// to a copy engine. The caller holds a shutdown token until the copy is done.
 class bulk_mover final : public mover {
  public:
   explicit bulk_mover(scheduler& owner);
 
   void start(const std::shared_ptr<copy_request>& request) noexcept;
+  /// As inline_copies::copy(), for an order of one piece. Returns no job if that does not suit.
+  job_handle copy_inline(const std::shared_ptr<scheduler>& owner, const job_options& options,
+                         copy_order& order, copy_policy policy);
   void pin_on_reuse(const std::shared_ptr<pinning>& scope) { reuse_.add(scope); }
 
   void move(std::span<const bulk_argument> arguments, direction way, priority urgency,
@@ -25,13 +29,17 @@ class bulk_mover final : public mover {
   static bool stop(scheduler& owner, copy_request& request, errc reason) noexcept;
 
  private:
+  void warm_up() noexcept;
   /// Returns whether a worker will start the copy, once it has pinned.
   bool pins_first(const std::shared_ptr<copy_request>& request) noexcept;
   void pin_in_place(copy_request& request, const std::vector<address_range>& ranges) noexcept;
 
   scheduler& owner_;
   reuse_watch reuse_;
+  inline_copies inline_;
   copy_engine engine_;
+  // For requests with a file, so that a slow disk holds none of the other's threads or slots.
+  copy_engine file_engine_;
 };
 
 inline bulk_mover& mover_of(scheduler& owner) {

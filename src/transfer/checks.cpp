@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "device/locator.hpp"
+#include "transfer/file_ends.hpp"
 
 namespace sluice::detail {
 namespace {
@@ -32,11 +33,6 @@ void match_shapes(copy_piece& piece) {
   }
   if (piece.to.is_flat) piece.to.shape = piece.from.shape;
   piece.from.shape = piece.to.shape;
-}
-
-copy_direction direction_of(const copy_piece& piece) {
-  if (!piece.to.is_on_device) return copy_direction::to_host;
-  return piece.from.is_on_device ? copy_direction::within_device : copy_direction::to_device;
 }
 
 /// A stretch of addresses that is part of one side of a box.
@@ -121,16 +117,33 @@ box_side checked_side(const copy_end& end, std::size_t element_bytes, const char
                      " bytes, which is under the " + std::to_string(slice_bytes) +
                      " bytes that a slice reaches over");
   }
-  if (end.data == nullptr && reach != 0) refuse(role, "is a null pointer with a size");
+  if (end.data == nullptr && end.file == nullptr && reach != 0) {
+    refuse(role, "is a null pointer with a size");
+  }
   return {static_cast<std::byte*>(end.data), steps.row_bytes, steps.slice_bytes};
 }
 
-bool has_overlap(std::span<const box_copy> boxes) {
+copy_direction direction_of(const copy_piece& piece) {
+  if (!piece.to.is_on_device) return copy_direction::to_host;
+  return piece.from.is_on_device ? copy_direction::within_device : copy_direction::to_device;
+}
+
+box_copy checked_box(copy_piece piece) {
+  match_shapes(piece);
+  const extent shape = piece.to.shape;
+  return {checked_side(piece.to, piece.element_bytes, "target"),
+          checked_side(piece.from, piece.element_bytes, "source"),
+          shape.width * piece.element_bytes, shape.height, shape.depth};
+}
+
+bool has_overlap(const copy_request& request) {
   std::vector<stretch> sides;
-  sides.reserve(2 * boxes.size());
-  for (const box_copy& box : boxes) {
-    sides.push_back(whole_side(box, true));
-    sides.push_back(whole_side(box, false));
+  sides.reserve(2 * request.boxes.size());
+  for (std::size_t i = 0; i < request.boxes.size(); ++i) {
+    const bool is_file = request.file_of(i) != nullptr;
+    const bool is_up = request.way == copy_direction::to_device;
+    if (!is_file || is_up) sides.push_back(whole_side(request.boxes[i], true));
+    if (!is_file || !is_up) sides.push_back(whole_side(request.boxes[i], false));
   }
   return any_overlap(std::move(sides));
 }
@@ -146,28 +159,33 @@ void check_copy(device_context& device, std::span<const copy_piece> pieces, copy
   if (!pieces.empty()) checked.way = direction_of(pieces.front());
   // A job that has had to wait for the budget is described again.
   checked.boxes.clear();
+  checked.files.clear();
   checked.total_bytes = 0;
+  file_ends files(checked);
   checked.boxes.reserve(pieces.size());
   for (std::size_t i = 0; i < pieces.size(); ++i) try {
-      copy_piece piece = pieces[i];
+      const copy_piece& piece = pieces[i];
       if (direction_of(piece) != checked.way) refuse("it goes another way than the first piece");
-      match_shapes(piece);
-      const extent shape = piece.to.shape;
-      const box_copy box{checked_side(piece.to, piece.element_bytes, "target"),
-                         checked_side(piece.from, piece.element_bytes, "source"),
-                         shape.width * piece.element_bytes, shape.height, shape.depth};
-      if (element_count(shape) == 0) continue;
-      targets.check_place(box, box.to, piece.to.is_on_device, "target");
-      sources.check_place(box, box.from, piece.from.is_on_device, "source");
-      checked.add(box);
+      const box_copy box = checked_box(piece);
+      const file_range* const file = piece.to.file != nullptr ? piece.to.file : piece.from.file;
+      if (file != nullptr) files.add(*file, box);
+      if (box.bytes() == 0) continue;
+      if (piece.to.file == nullptr)
+        targets.check_place(box, box.to, piece.to.is_on_device, "target");
+      if (piece.from.file == nullptr) {
+        sources.check_place(box, box.from, piece.from.is_on_device, "source");
+      }
+      if (file == nullptr) checked.add(box);
     } catch (const error& refused) {
       if (pieces.size() == 1 || refused.code() != errc::invalid_argument) throw;
       refuse("piece " + std::to_string(i + 1) + ": " + refused.what());
     }
-  if (has_overlap(checked.boxes)) {
+  if (has_overlap(checked)) {
     refuse(pieces.size() == 1 ? "its target overlaps its source"
                               : "the target of a piece overlaps a source or another target");
   }
+  files.check_overlap();
+  files.check_files();
 }
 
 }  // namespace sluice::detail

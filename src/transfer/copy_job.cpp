@@ -28,6 +28,9 @@ class copy_job final : public progress_job {
         total_bytes_(bytes_in(order_)) {
     borrows = order_.borrows;
   }
+  copy_job(const copy_job&) = delete;
+  copy_job& operator=(const copy_job&) = delete;
+  ~copy_job() override { note_copy_let_go(); }
 
   void describe() override { check_copy(owner->device(), order_.pieces, *transfer_); }
 

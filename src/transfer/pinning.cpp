@@ -53,6 +53,17 @@ void reuse_watch::add(const std::shared_ptr<pinning>& scope) {
   const std::lock_guard lock(mutex_);
   std::erase_if(scopes_, [](const auto& each) { return each.second.expired(); });
   scopes_.insert_or_assign(scope->end(), scope);
+  has_had_scope_ = true;
+}
+
+bool reuse_watch::is_in_waiting_scope(const void* memory) {
+  std::shared_ptr<pinning> scope;  // Outlives the lock, since letting go of the last owner unpins.
+  const std::lock_guard lock(mutex_);
+  for (auto each = scopes_.upper_bound(number_of(memory)); !scope && each != scopes_.end();
+       ++each) {
+    scope = each->second.lock();
+  }
+  return scope && scope->begin() <= number_of(memory) && !scope->is_reused();
 }
 
 pinnings reuse_watch::note(const copy_request& request) {

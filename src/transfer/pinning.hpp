@@ -30,6 +30,7 @@ class pinning {
   bool is_pinned() const;
   /// Counts bytes that are about to move. True once, when all of it has moved before.
   bool note_use(std::size_t bytes);
+  bool is_reused() const { return is_reused_.load(); }
 
   scheduler& owner() const { return *owner_; }
   std::uintptr_t begin() const { return begin_; }
@@ -55,8 +56,13 @@ class reuse_watch {
   void add(const std::shared_ptr<pinning>& scope);
   /// Counts the copy, and returns the scopes that it makes worth pinning.
   pinnings note(const copy_request& request);
+  /// Whether note() has to hear of a copy that starts there.
+  bool awaits_reuse_of(const void* memory) { return has_had_scope_ && is_in_waiting_scope(memory); }
 
  private:
+  bool is_in_waiting_scope(const void* memory);
+
+  std::atomic<bool> has_had_scope_{false};
   std::mutex mutex_;                                         // Guards scopes_.
   std::map<std::uintptr_t, std::weak_ptr<pinning>> scopes_;  // By their ends.
 };

@@ -6,18 +6,14 @@
 
 namespace sluice {
 
-void detail::progress_job::end_with_progress(const std::optional<error>& cause) noexcept {
-  if (!cause) {
-    end(cause);
-    return;
-  }
+error detail::progress_job::with_progress(const error& cause) const noexcept {
   const copy_progress reached = progress();
-  end(error_or_out_of_memory([&] {
-    return error(cause->code(),
-                 std::string(cause->what()) + "; the first " + std::to_string(reached.valid_bytes) +
+  return error_or_out_of_memory([&] {
+    return error(cause.code(),
+                 std::string(cause.what()) + "; the first " + std::to_string(reached.valid_bytes) +
                      " of its " + std::to_string(reached.total_bytes) + " bytes are valid",
-                 {.driver_status = cause->driver_status(), .cause = cause->cause()});
-  }));
+                 {.driver_status = cause.driver_status(), .cause = cause.cause()});
+  });
 }
 
 copy_progress progress_of(const job_handle& job) {

@@ -15,8 +15,11 @@ class progress_job : public custom_job {
   virtual copy_progress progress() const noexcept = 0;
 
  protected:
-  /// As end(), and an error then says which bytes are valid.
-  void end_with_progress(const std::optional<error>& cause) noexcept;
+  /// The same error, which also says which bytes are valid.
+  error with_progress(const error& cause) const noexcept;
+  void end_with_progress(const std::optional<error>& cause) noexcept {
+    end(cause ? with_progress(*cause) : cause);
+  }
 };
 
 }  // namespace sluice::detail

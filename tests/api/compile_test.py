@@ -23,6 +23,7 @@ class Misuse(unittest.TestCase):
         "out(std::as_const(data));": "an output cannot be const",
         "std::list<int> scattered; in(scattered);": "is a contiguous range",
         "std::vector<std::string> texts; in(texts);": "must be trivially copyable",
+        'gpu.copy(data, file_range("f"));': "other end of a file must be device memory",
         "in(span<int>());": "sluice::span is for kernels",
         "device_buffer<int>().subspan(0, 0);": "deleted (member )?function",
         "gpu.submit([](job_context, auto) {}, data);": "wrap a range or buffer",

@@ -2,10 +2,13 @@
 
 #include <gmock/gmock.h>
 #include <sluice/sluice.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cmath>
+#include <cstdio>
 #include <future>
 #include <numeric>
 #include <string>
@@ -161,6 +164,48 @@ TEST_F(c_api, copies_an_array_up_and_a_box_of_it_down) {
   shape.height = SIZE_MAX;
   expect_rejected(sluice_copy_box(gpu, nullptr, &target, &corner, &shape, &none), "overflows");
   expect_rejected(sluice_copy(gpu, nullptr, &target, &host, 4, &none), "device memory");
+  sluice_buffer_destroy(buffer);
+}
+
+TEST_F(c_api, takes_files_as_ends_and_arguments) {
+  std::string path = ::testing::TempDir() + "sluice-c-api-" + std::to_string(getpid());
+  const auto file_at = [&](std::size_t offset) {
+    return sluice_memory{.pointer = path.data(), .offset = offset, .kind = SLUICE_MEMORY_FILE};
+  };
+  std::size_t count = 100;
+  numbers input = counting(count);
+  const std::vector<sluice_argument> to_file{{{.pointer = input.data()}, 400, SLUICE_IN},
+                                             {file_at(8), 400, SLUICE_OUT}};
+  ASSERT_EQ(end_of(submit(increment, &count, to_file)), SLUICE_OK) << sluice_last_error();
+
+  sluice_buffer* buffer = nullptr;
+  ASSERT_EQ(sluice_buffer_create(gpu, SLUICE_MEMORY_DEVICE, 16, &buffer), SLUICE_OK);
+  std::array<sluice_piece, 2> pieces{{{{.buffer = buffer}, file_at(8 + 4 * 98), 8},
+                                      {{.buffer = buffer, .offset = 8}, file_at(8), 8}}};
+  pieces[1].from.kind = SLUICE_MEMORY_CACHED_FILE;
+  ASSERT_EQ(sluice_copy_list(gpu, nullptr, pieces.data(), 2, &jobs.emplace_back()), SLUICE_OK);
+  EXPECT_EQ(end_of(jobs.back()), SLUICE_OK) << sluice_last_error();
+  const sluice_memory device{.buffer = buffer};
+  const sluice_memory start = file_at(0);
+  ASSERT_EQ(sluice_copy(gpu, nullptr, &start, &device, 16, &jobs.emplace_back()), SLUICE_OK);
+  EXPECT_EQ(end_of(jobs.back()), SLUICE_OK) << sluice_last_error();
+  numbers result(count = 5);
+  const std::vector<sluice_argument> from_file{{start, 20, SLUICE_IN},
+                                               {{.pointer = result.data()}, 20, SLUICE_OUT}};
+  EXPECT_EQ(end_of(submit(increment, &count, from_file)), SLUICE_OK);
+  EXPECT_EQ(result, (numbers{100, 101, 2, 3, 4}));
+
+  ASSERT_EQ(std::remove(path.c_str()), 0);
+  EXPECT_EQ(end_of(submit(increment, &count, from_file)), SLUICE_FILE_ERROR);
+  EXPECT_THAT(sluice_last_error(), HasSubstr(path));
+  EXPECT_EQ(sluice_last_errno(), ENOENT);
+  sluice_job* none = nullptr;
+  const sluice_box gaps{.width_bytes = 4, .height = 2, .depth = 1, .from_row_pitch = 8};
+  expect_rejected(sluice_copy_box(gpu, nullptr, &device, &start, &gaps, &none), "no gaps");
+  EXPECT_EQ(sluice_last_errno(), 0);
+  pieces[1].from.pointer = nullptr;
+  expect_rejected(sluice_copy_list(gpu, nullptr, pieces.data(), 2, &none), "pieces[1].from is a");
+  expect_rejected(sluice_copy_list(gpu, nullptr, nullptr, 2, &none), "pieces is NULL");
   sluice_buffer_destroy(buffer);
 }
 

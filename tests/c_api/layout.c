@@ -48,3 +48,7 @@ AT(sluice_memory, kind, 24);
 AT(sluice_argument, bytes, 32);
 AT(sluice_argument, access, 40);
 _Static_assert(sizeof(sluice_memory) == 32 && sizeof(sluice_argument) == 48, "these cannot grow");
+
+AT(sluice_piece, from, 32);
+AT(sluice_piece, bytes, 64);
+_Static_assert(sizeof(sluice_piece) == 72, "it cannot grow");

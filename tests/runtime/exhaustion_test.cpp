@@ -1,6 +1,7 @@
 // Every job ends, and nothing aborts, when the heap or the supply of threads runs out.
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -124,6 +125,18 @@ TEST(heap_exhaustion, in_large_arguments_and_copies) {
   });
 }
 
+TEST(heap_exhaustion, in_files) {
+  const file_range file(::testing::TempDir() + "sluice-heap-" + std::to_string(getpid()), 0, 36);
+  fail_each_allocation([&](runtime& gpu) {
+    device_buffer<std::uint32_t> there(gpu, 9);
+    gpu.copy(there, words(9, 1)).get();
+    gpu.copy(file, there).get();
+    gpu.submit(transform_on_host(), inout<std::uint32_t>(file)).get();
+    return true;
+  });
+  std::remove(file.path().c_str());
+}
+
 TEST(heap_exhaustion, in_tiles) {
   const words input = sample_words(64);
   fail_each_allocation([&](runtime& gpu) {
@@ -199,7 +212,9 @@ TEST(thread_exhaustion, is_reported_as_that) {
   {
     const no_more_threads refusing;
     EXPECT_TRUE(is_error(error_from([] { const runtime other(on_host()); }), errc::no_thread));
-    EXPECT_TRUE(is_error(error_of(gpu.copy(there, words(9))), errc::no_thread, "thread"));
+    EXPECT_EQ(code_of(gpu.copy(there, words(9))), std::nullopt) << "a small copy needs none";
+    EXPECT_TRUE(is_error(error_of(gpu.copy(there, words(9), {copy_policy::least_cpu})),
+                         errc::no_thread, "thread"));
     EXPECT_TRUE(is_error(error_of(gpu.submit(batched(transform_batch()), inout(words(9)))),
                          errc::no_thread, "thread"));
   }

@@ -1,7 +1,8 @@
 option(SLUICE_TEST_MANAGED "Build the tests that allocate real managed memory" OFF)
 
 # These are compiled once, and run on both back ends.
-add_library(transfer_suite OBJECT copy_test.cpp mirrored_test.cpp rig.cpp tiles_test.cpp)
+add_library(transfer_suite OBJECT
+  copy_test.cpp file_test.cpp mirrored_test.cpp rig.cpp tiles_test.cpp)
 target_link_libraries(transfer_suite PUBLIC sluice_test_properties)
 sluice_warnings(transfer_suite)
 

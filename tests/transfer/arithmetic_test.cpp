@@ -69,7 +69,7 @@ TEST(boxes, overlap_exactly_if_a_written_byte_is_used_twice) {
     const bool expected = written.size() != all.size() || std::ranges::any_of(all, [&](auto each) {
                             return written.contains(each.second);
                           });
-    must_hold(has_overlap(boxes) == expected, "it agrees with a set of bytes");
+    must_hold(has_overlap({.boxes = boxes}) == expected, "it agrees with a set of bytes");
   });
 }
 
@@ -84,7 +84,8 @@ TEST(host_copies, are_right_at_every_alignment_with_every_kind_of_store) {
     bytes target = sample_bytes(to + count + 64, 2);
     bytes expected = target;
     std::copy_n(source.data() + from, count, expected.data() + to);
-    copy_bypassing_cache(target.data() + to, source.data() + from, count, width);
+    pick(0, 3) == 0 ? copy_into_cache(target.data() + to, source.data() + from, count)
+                    : copy_bypassing_cache(target.data() + to, source.data() + from, count, width);
     must_hold(target == expected, "it agrees with a plain copy");
   });
 }
@@ -115,9 +116,9 @@ TEST(staging, takes_threads_by_size_and_policy) {
   EXPECT_EQ(threads(mib, copy_policy::fastest), 4U);
   EXPECT_EQ(threads(1024 * mib, copy_policy::automatic), 8U);
   EXPECT_EQ(threads(1024 * mib, copy_policy::least_cpu), 1U);
-  EXPECT_EQ(transfer_thread_cap(0, 64, 32), 8U);
-  EXPECT_EQ(transfer_thread_cap(20, 64, 12), 12U);
-  EXPECT_EQ(transfer_thread_cap(20, 3, 12), 3U);
+  EXPECT_EQ(transfer_thread_cap({}, 64, 32), 8U);
+  EXPECT_EQ(transfer_thread_cap({20}, 64, 12), 12U);
+  EXPECT_EQ(transfer_thread_cap({20}, 3, 12), 3U);
 }
 
 TEST(staging, settles_on_the_faster_stores_and_follows_a_change) {

@@ -251,6 +251,7 @@ TEST_F(copies, stage_a_mapping_that_is_read_only) {
 
 TEST_F(copies, of_pinned_memory_take_no_staging_memory) {
   rig test;
+  const std::size_t peak_at_first = test.gpu.statistics().pinned.peak_live_bytes;
   bytes source = sample_bytes(5 * mib);
   device_buffer<std::uint8_t> device(test.gpu, source.size());
   {
@@ -258,7 +259,7 @@ TEST_F(copies, of_pinned_memory_take_no_staging_memory) {
     EXPECT_TRUE(scope.is_pinned());
     test.gpu.copy(device, source).get();
     test.gpu.submit(do_nothing(), inout(source)).get();
-    EXPECT_EQ(test.gpu.statistics().pinned.peak_live_bytes, 0U);
+    EXPECT_EQ(test.gpu.statistics().pinned.peak_live_bytes, peak_at_first);
   }
   EXPECT_EQ(test.driver->live_pins, 0);
   host_buffer<std::uint8_t> pooled(test.gpu, source.size());
@@ -314,6 +315,27 @@ TEST_F(copies, that_are_cancelled_leave_a_valid_start_and_the_rest_untouched) {
     bytes expected = source;
     std::memset(&expected[valid], 0, expected.size() - valid);
     EXPECT_TRUE(target == expected);
+  }
+}
+
+TEST_F(copies, that_are_small_arrive_whatever_their_size_and_memory) {
+  rig test;
+  const bytes source = sample_bytes(2 * mib + 2);
+  host_buffer<std::uint8_t> pinned(test.gpu, source.size());
+  for (const std::size_t size :
+       {1UL, 4 * kib, 256 * kib, 256 * kib + 1, mib - 1, mib + 3, 2 * mib}) {
+    auto first = test.on_device(bytes(size));
+    auto second = test.on_device(bytes(size));
+    bytes result(size + 2);
+    test.gpu.copy(first, std::span(source).subspan(1, size)).get();
+    test.gpu.copy(std::span(pinned.data(), size), first).get();
+    test.gpu.copy(second, std::span(pinned.data(), size)).get();
+    const auto last = test.gpu.copy(std::span(result).subspan(1, size), second);
+    EXPECT_EQ(code_of(last), std::nullopt);
+    EXPECT_EQ(progress_of(last).valid_bytes, size);
+    bytes expected(source.begin(), source.begin() + std::ssize(result));
+    expected.front() = expected.back() = 0;
+    EXPECT_TRUE(result == expected) << size;
   }
 }
 

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <thread>
 
+#include "copy/tuning.hpp"
 #include "system/placement.hpp"
 #include "transfer/rig.hpp"
 
@@ -22,6 +23,11 @@ using detail::status;
 /// Notes each chunk, and holds those that are larger than a size behind a gate.
 class watched_link final : public scripted_driver {
  public:
+  status copy(void* to, const void* from, std::size_t size, detail::stream_handle stream) override {
+    if (size > held_above) inner_->enqueue_on_host(stream, [this] { held.pass(); });
+    return scripted_driver::copy(to, from, size, stream);
+  }
+
   status copy_boxes(std::span<const detail::box_copy> boxes,
                     detail::stream_handle stream) override {
     std::size_t size = 0;
@@ -63,10 +69,17 @@ std::map<pid_t, std::string> transfer_threads() {
   return found;
 }
 
+/// Has every copy go through the engine, since its submitter may not spin.
+runtime_options without_inline_copies() {
+  runtime_options options = on_host();
+  options.wait = wait_mode::sleep;
+  return options;
+}
+
 TEST(sharing, a_small_copy_passes_a_huge_one_and_a_download_runs_beside_it) {
   const auto link = std::make_shared<watched_link>();
   link->held_above = mib;
-  runtime gpu(on_host(), link);
+  runtime gpu(without_inline_copies(), link);
   host_buffer<std::uint8_t> huge(gpu, 100 * mib);
   host_buffer<std::uint8_t> small(gpu, 100);
   device_buffer<std::uint8_t> huge_target(gpu, huge.size());
@@ -91,7 +104,7 @@ TEST(sharing, a_small_copy_passes_a_huge_one_and_a_download_runs_beside_it) {
 TEST(sharing, a_copy_that_waits_its_turn_can_be_cancelled_or_run_out_of_time) {
   const auto link = std::make_shared<watched_link>();
   link->held_above = 0;
-  runtime gpu(on_host(), link);
+  runtime gpu(without_inline_copies(), link);
   host_buffer<std::uint8_t> source(gpu, 100);
   device_buffer<std::uint8_t> target(gpu, 400);
   const auto first = gpu.copy(target.subspan(0, 100), source);
@@ -161,6 +174,101 @@ TEST(sharing, a_failed_driver_call_ends_one_copy_and_says_what_is_valid) {
       EXPECT_TRUE(target == source);
     }
   }
+}
+
+TEST(small_copies, are_made_by_their_submitter_unless_it_gathers_them_or_must_not_wait) {
+  const std::thread::id submitter = std::this_thread::get_id();
+  std::atomic<int> made_here{0};
+  rig test({.wait = wait_mode::spin}, [&](std::string_view call) {
+    if (call == "copy" && std::this_thread::get_id() == submitter) ++made_here;
+    return status::ok;
+  });
+  const bytes source = sample_bytes(100'000);
+  device_buffer<std::uint8_t> device(test.gpu, source.size());
+  // The host back end makes a copy this small within the call.
+  const auto tiny = [&] { return test.gpu.copy(device.subspan(0, 9), std::span(source).first(9)); };
+  for (int i = 0; i < 10; ++i) EXPECT_TRUE(tiny().is_done());
+  EXPECT_EQ(made_here.exchange(0), 10);
+  EXPECT_TRUE(transfer_threads().empty());
+
+  std::vector<future<void>> gathered(10);
+  for (future<void>& each : gathered) (each = test.gpu.copy(device, source)).wait();
+  EXPECT_EQ(made_here.exchange(0), 4);
+  EXPECT_TRUE(tiny().is_done());
+  EXPECT_EQ(made_here.exchange(0), 1);
+  EXPECT_EQ(test.gpu.statistics().jobs_succeeded, 21U);
+  const job_handle earlier = gathered.back();
+  gathered.clear();
+  test.gpu.copy(job_options().after(earlier), device, source).get();
+  test.gpu.copy(device, source, {copy_policy::least_cpu}).get();
+  test.gpu.copy(job_options().timeout(std::chrono::hours(1)), device, source).get();
+  test.gpu.run([&](job_context) { tiny().get(); });
+  test.gpu.shutdown();
+  EXPECT_EQ(code_of(tiny()), errc::shut_down);
+  EXPECT_EQ(made_here, 0);
+}
+
+TEST(small_copies, that_are_held_up_are_left_to_the_workers) {
+  const auto link = std::make_shared<watched_link>();
+  link->held_above = 0;
+  runtime gpu({.back_end = back_end::host, .streams = 2, .wait = wait_mode::spin}, link);
+  const bytes source = sample_bytes(mib);
+  device_buffer<std::uint8_t> first(gpu, mib);
+  device_buffer<std::uint8_t> second(gpu, mib);
+  std::memcpy(second.data(), source.data(), mib);
+  bytes result(mib);
+  const auto up = gpu.copy(first, source);
+  const auto down = gpu.copy(result, second);
+  link->held.await_arrivals(2);
+  EXPECT_FALSE(up.is_done() || down.is_done() || down.cancel());
+  link->held.open();
+  EXPECT_EQ(code_of(up), std::nullopt);
+  EXPECT_EQ(code_of(down), std::nullopt);
+  EXPECT_TRUE(result == source && std::ranges::equal(std::span(first.data(), mib), source));
+  EXPECT_EQ(gpu.statistics().pinned.live_bytes, 0U);
+  EXPECT_EQ(gpu.statistics().jobs_in_flight, 0U);
+}
+
+TEST(small_copies, that_meet_a_failed_driver_call_end_alone) {
+  for (const std::string_view failing : {"copy", "record_event", "query_event", "query"}) {
+    std::atomic<bool> is_armed{true};
+    rig test({.wait = wait_mode::spin}, [&](std::string_view call) {
+      return call == failing && is_armed.exchange(false) ? status::unknown : status::ok;
+    });
+    const bytes source = sample_bytes(mib);
+    const auto device = test.on_device(source);
+    bytes target(source.size());
+    const auto copy = test.gpu.copy(target, device);
+    EXPECT_TRUE(is_error(error_of(copy), errc::driver_error, "bytes are valid")) << failing;
+    EXPECT_LT(progress_of(copy).valid_bytes, source.size());
+    EXPECT_EQ(std::memcmp(target.data(), source.data(), progress_of(copy).valid_bytes), 0);
+    EXPECT_EQ(test.gpu.statistics().pinned.live_bytes, 0U);
+    test.gpu.copy(target, device).get();
+    EXPECT_TRUE(target == source);
+  }
+}
+
+TEST(sharing, a_slow_file_holds_up_no_copy_of_memory) {
+  gate file_thread;
+  std::atomic<int> calls{0};
+  rig test({.transfer_threads = 1}, [&](std::string_view call) {
+    if (call == "copy" && ++calls == 1) file_thread.pass();
+    return status::ok;
+  });
+  device_buffer<std::uint8_t> device(test.gpu, 3 * mib + 4);
+  const auto load = test.gpu.copy(device.subspan(0, 4), file_range("/proc/self/exe"));
+  file_thread.await_arrivals(1);
+  test.gpu.copy(device.subspan(4, 3 * mib), bytes(3 * mib)).get();
+  file_thread.open();
+  EXPECT_EQ(code_of(load), std::nullopt);
+}
+
+TEST(sharing, a_first_copy_makes_little_pinned_memory) {
+  rig test;
+  device_buffer<std::uint8_t> device(test.gpu, 32 * mib);
+  test.gpu.copy(device, bytes(device.size())).get();
+  EXPECT_LE(test.gpu.statistics().pinned.peak_live_bytes, 8 * mib);
+  EXPECT_EQ(detail::earned_ring_bytes(64 * mib, 512 * mib), 64 * mib);
 }
 
 TEST(sharing, a_gpu_fault_ends_every_copy) {
@@ -241,7 +349,7 @@ TEST(sharing, transfers_that_wait_together_are_cut_as_one_large_one) {
   }
   link.open();
   while (auto ended = copies.next()) ended->job.get();
-  EXPECT_LE(test.driver->copies, 8 + 2 * 16) << "a lone copy of this size has 8 chunks";
+  EXPECT_LE(test.driver->copies, 8 + 3 * 16) << "a lone copy of this size has 8 chunks";
 }
 
 TEST(sharing, scopes_may_outlive_the_runtime) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sluice/copy_policy.hpp"
+#include "sluice/file.hpp"
 #include "sluice/views.hpp"
 
 // The untyped description of a copy, through which the templates and the compiled library meet.
@@ -20,6 +21,8 @@ struct copy_end {
   bool is_on_device = false;
   /// A range has no shape of its own, and takes that of the other end.
   bool is_flat = false;
+  /// In place of `data`. The order keeps it.
+  const file_range* file = nullptr;
 };
 
 struct copy_piece {
@@ -30,7 +33,7 @@ struct copy_piece {
 
 struct copy_order {
   std::vector<copy_piece> pieces;
-  /// Buffers, and ranges that were moved in.
+  /// Buffers, file ranges, and ranges that were moved in.
   std::vector<std::shared_ptr<void>> kept;
   bool borrows = false;
   bool owns_ranges = false;
@@ -39,11 +42,15 @@ struct copy_order {
 /// A job for submit_job(). Without a policy it takes the runtime's.
 SLUICE_API job* new_copy(const job_options& options, copy_order order,
                          std::optional<copy_policy> policy);
+/// Submits that job, or makes a small copy on this thread.
+SLUICE_API job_handle submit_copy(runtime& gpu, const job_options& options, copy_order&& order,
+                                  std::optional<copy_policy> policy);
 
 template <class R>
 struct end_traits {
   static_assert(memory_range<R>,
-                "an end of a copy is a contiguous range, a buffer, a device_span or a view");
+                "an end of a copy is a contiguous range, a buffer, a device_span, a view or a "
+                "file_range");
   static constexpr bool is_view = false;
   static constexpr bool on_device = is_on_device(traits_of<R>::where);
 };
@@ -95,6 +102,36 @@ copy_end adopt_end(copy_order& order, R&& memory) {
     }
     return describe_end(memory);
   }
+}
+
+/// The end for a file whose other end has that shape.
+SLUICE_API copy_end adopt_file(copy_order& order, const file_range& range, extent shape);
+
+template <class R>
+concept file_end = std::is_same_v<std::remove_cvref_t<R>, file_range>;
+
+template <class R>
+copy_end adopt_partner_of_file(copy_order& order, R&& memory) {
+  static_assert(end_traits_of<R>::on_device,
+                "the other end of a file must be device memory: a device_buffer, span or view");
+  static_assert(std::is_trivially_copyable_v<pointee_of<R>>,
+                "elements are copied as bytes, so they must be trivially copyable");
+  return adopt_end(order, std::forward<R>(memory));
+}
+
+template <class To, file_end From>
+void add_piece(copy_order& order, To&& to, From&& from) {
+  static_assert(!is_moved_in<To>(), "the target of a copy cannot be a temporary");
+  static_assert(!std::is_const_v<pointee_of<To>>, "the target of a copy cannot be const");
+  const copy_end target = adopt_partner_of_file(order, std::forward<To>(to));
+  order.pieces.push_back({target, adopt_file(order, from, target.shape), sizeof(pointee_of<To>)});
+}
+
+template <file_end To, class From>
+  requires(!file_end<From>)
+void add_piece(copy_order& order, To&& to, From&& from) {
+  const copy_end source = adopt_partner_of_file(order, std::forward<From>(from));
+  order.pieces.push_back({adopt_file(order, to, source.shape), source, sizeof(pointee_of<From>)});
 }
 
 template <class To, class From>

@@ -44,6 +44,7 @@ enum class place : unsigned char {
   scratch,
   managed,          ///< A managed_buffer.
   foreign_managed,  ///< A managed_span.
+  file,             ///< The argument's `data` is a file_range.
 };
 
 constexpr bool is_managed(place where) {

@@ -20,6 +20,8 @@ route route_of(const argument& each, bool is_shared) {
     case place::pinned:
       if (is_shared && each.bytes <= shared_pinned_bytes) return route::staged;
       return each.bytes > bulk_bytes ? route::bulk : route::direct;
+    case place::file:
+      return route::bulk;
     case place::scratch:
       return is_shared ? route::staged : route::scratch;
     default:

@@ -5,16 +5,17 @@
 #include <optional>
 #include <span>
 
+#include "sluice/detail/job.hpp"
 #include "sluice/error.hpp"
 #include "sluice/job_options.hpp"
 
 namespace sluice::detail {
 
 struct bulk_argument {
-  void* host;
+  void* host;  ///< With place::file, a file_range.
   void* device;
   std::size_t bytes;
-  bool is_known_pinned;
+  place where;
 };
 
 enum class direction : unsigned char { to_device, to_host };
