@@ -3,7 +3,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(sluice-bench
-  copies_image.cpp copies_pageable.cu copies_pinned.cu
+  copies_image.cpp copies_pageable.cu copies_pinned.cu copies_small.cu files.cu
   baselines.cu curves.cpp growth.cu latency.cu main.cpp report.cpp session.cpp throughput.cpp
   run/figures.cpp wide_process.cpp with_sluice.cu workload.cpp)
 # Header-only, so that the program runs on a machine with another version of fmt.

@@ -12,6 +12,8 @@ void measure_latency(session& run);
 void measure_growth(session& run);
 void measure_pageable_copies(session& run);
 void measure_pinned_copies(session& run);
+void measure_small_copies(session& run);
+void measure_files(session& run);
 void measure_run(session& run);
 /// How throughput changes with threads, job size, jobs in flight and other load.
 void measure_curves(session& run);
