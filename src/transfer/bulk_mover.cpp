@@ -65,6 +65,7 @@ copy_settings file_settings_of(const runtime_options& options) {
 // Has a failure say, for each of a job's files, how much of its range is valid.
 void tell_of_valid_bytes(copy_request& request) {
   std::vector<std::string> paths;
+  paths.reserve(request.files.size());
   for (const file_place& each : request.files) paths.push_back(each.file ? each.file->path() : "");
   request.done = [&request, paths = std::move(paths),
                   done = std::move(request.done)](std::optional<error> cause) {

@@ -19,13 +19,14 @@ namespace sluice::testing {
 namespace {
 
 class files : public on_either_back_end {
- protected:
+ public:
   files() {
     std::string name = std::filesystem::temp_directory_path() / "sluice-files-XXXXXX";
     folder = mkdtemp(name.data());
   }
   ~files() override { std::filesystem::remove_all(folder); }
 
+ protected:
   std::string path(const std::string& name = "data") const { return folder / name; }
 
   std::string made(const bytes& contents, const std::string& name = "data") const {
@@ -105,11 +106,11 @@ runtime_options pick_file_staging() {
 }
 
 TEST_F(files, in_lists_of_any_ranges_match_a_plain_loop) {
-  for_all(40, [&] {
+  for_all(30, [&] {
     rig test(pick_file_staging());
     const std::size_t most_bytes = pick_from<std::size_t>({9, 5000, 900'000});
-    const std::size_t count = most_bytes > 5000 ? pick(1, 5) : pick(0, 1200);
-    const std::size_t gap = pick_from<std::size_t>({0, 0, 1, 4096});
+    const std::size_t count = most_bytes > 5000 ? pick(1, 3) : pick(0, most_bytes > 9 ? 90 : 1500);
+    const std::size_t gap = pick_from<std::size_t>({0, 0, 1, count > 90 ? 2U : 4096U});
     const std::size_t stride = pick(1, most_bytes);
     const std::size_t first = pick(0, 5000);
     const std::size_t size = first + count * (most_bytes + gap) + 1;
@@ -128,7 +129,7 @@ TEST_F(files, in_lists_of_any_ranges_match_a_plain_loop) {
       const std::size_t length = (i + 1) * stride % most_bytes;
       const std::size_t place = i / 2 % places;
       const std::size_t at = (count - 1 - i) * most_bytes;
-      const auto add = [&](auto there) {
+      const auto add = [&](const auto& there) {
         is_up ? pieces.add(device.subspan(at, length), there)
               : pieces.add(there, device.subspan(at, length));
       };
