@@ -6,7 +6,7 @@ sluice_add_part(driver
 
 if(SLUICE_HAVE_CUDA_HEADERS)
   target_sources(sluice_driver PRIVATE
-    cuda/api.cpp cuda/copies.cpp cuda/cuda_driver.cpp cuda/memory_source.cpp)
+    cuda/api.cpp cuda/copies.cpp cuda/cuda_driver.cpp cuda/graphs.cpp cuda/memory_source.cpp)
   # Headers only: the driver is loaded at run time.
   target_include_directories(sluice_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(sluice_driver PRIVATE ${CMAKE_DL_LIBS})

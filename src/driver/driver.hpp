@@ -12,10 +12,13 @@
 #include "sluice/device_info.hpp"
 #include "sluice/job_options.hpp"
 
+struct CUgraphExec_st;
+
 namespace sluice::detail {
 
 using stream_handle = CUstream_st*;
 using event_handle = CUevent_st*;
+using graph_handle = CUgraphExec_st*;
 
 struct driver_traits {
   device_info device;
@@ -119,6 +122,17 @@ class driver {
   virtual status copy_boxes(std::span<const box_copy> boxes, stream_handle stream) = 0;
   /// The host back end's kernel launch. If `work` throws, query() reports host_work_failed once.
   virtual status enqueue_on_host(stream_handle stream, std::function<void()> work) = 0;
+
+  /// From here, what the stream is given is recorded and not run. Waiting for the stream, or for
+  /// the whole device, spoils the capture.
+  virtual status begin_capture(stream_handle stream) = 0;
+  /// Ends the capture, whatever it returns. With a null `graph` it drops what was recorded.
+  /// capture_uses_pageable if the graph would copy from or to memory that is not pinned.
+  virtual status end_capture(stream_handle stream, graph_handle* graph) = 0;
+  /// A graph runs on one stream at a time.
+  virtual status launch_graph(graph_handle graph, stream_handle stream) = 0;
+  /// Its launches must have ended. It waits for no other work.
+  virtual status destroy_graph(graph_handle graph) = 0;
 
   /// Opens and closes a range that profilers show on the calling thread.
   virtual void push_range(const char* name) = 0;

@@ -16,10 +16,13 @@ enum class status : int {
   already_pinned = 712,
   not_pinned = 713,
   not_supported = 801,
+  capture_unsupported = 900,
+  capture_invalidated = 901,
   unknown = 999,
   // These two come only from the host back end.
   host_work_failed = -1,
   no_thread = -2,
+  capture_uses_pageable = -3,  ///< See driver::end_capture().
 };
 
 /// For a driver's calls that use the heap.

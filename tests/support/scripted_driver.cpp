@@ -148,4 +148,24 @@ status scripted_driver::enqueue_on_host(stream_handle stream, std::function<void
   return inner_->enqueue_on_host(stream, std::move(work));
 }
 
+status scripted_driver::begin_capture(stream_handle stream) {
+  if (const status said = verdict("begin_capture"); said != status::ok) return said;
+  return inner_->begin_capture(stream);
+}
+
+status scripted_driver::end_capture(stream_handle stream, detail::graph_handle* graph) {
+  const status said = verdict("end_capture");
+  const status result = inner_->end_capture(stream, said == status::ok ? graph : nullptr);
+  return said != status::ok ? said : counted(result, live_graphs, graph != nullptr ? 1 : 0);
+}
+
+status scripted_driver::launch_graph(detail::graph_handle graph, stream_handle stream) {
+  if (const status said = verdict("launch_graph"); said != status::ok) return said;
+  return inner_->launch_graph(graph, stream);
+}
+
+status scripted_driver::destroy_graph(detail::graph_handle graph) {
+  return counted(inner_->destroy_graph(graph), live_graphs, -1);
+}
+
 }  // namespace sluice::testing

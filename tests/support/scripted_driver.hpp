@@ -31,6 +31,7 @@ class scripted_driver : public detail::driver {
   std::atomic<long> live_allocations{0};
   std::atomic<long> live_streams{0};
   std::atomic<long> live_events{0};
+  std::atomic<long> live_graphs{0};
   std::atomic<long> live_pins{0};
   std::atomic<long> copies{0};
   std::atomic<long> queries{0};
@@ -65,6 +66,11 @@ class scripted_driver : public detail::driver {
   /// The script sees this as "copy" too.
   status copy_boxes(std::span<const detail::box_copy> boxes, detail::stream_handle stream) override;
   status enqueue_on_host(detail::stream_handle stream, std::function<void()> work) override;
+  status begin_capture(detail::stream_handle stream) override;
+  /// The capture ends whatever the script says.
+  status end_capture(detail::stream_handle stream, detail::graph_handle* graph) override;
+  status launch_graph(detail::graph_handle graph, detail::stream_handle stream) override;
+  status destroy_graph(detail::graph_handle graph) override;
   void push_range(const char* name) override { inner_->push_range(name); }
   void pop_range() override { inner_->pop_range(); }
 

@@ -53,6 +53,15 @@
   X(cuMemHostRegister)                 \
   X(cuMemHostUnregister)               \
   X(cuMemAllocManaged)                 \
+  X(cuStreamEndCapture)                \
+  X(cuStreamBeginCapture)              \
+  X(cuGraphGetNodes)                   \
+  X(cuGraphNodeGetType)                \
+  X(cuGraphMemcpyNodeGetParams)        \
+  X(cuGraphInstantiateWithFlags)       \
+  X(cuGraphDestroy)                    \
+  X(cuGraphLaunch)                     \
+  X(cuGraphExecDestroy)                \
   X(cuMemcpy3DAsync)                   \
   X(cuMemcpyAsync)
 

@@ -11,6 +11,7 @@
 
 #include "driver/cuda/api.hpp"
 #include "driver/cuda/copies.hpp"
+#include "driver/cuda/graphs.hpp"
 #include "driver/cuda/memory_source.hpp"
 
 namespace sluice::detail {
@@ -207,6 +208,20 @@ class cuda_driver final : public driver {
   status enqueue_on_host(stream_handle /*stream*/, std::function<void()> /*work*/) override {
     return status::not_supported;
   }
+
+  status begin_capture(stream_handle stream) override {
+    return api_.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+  }
+
+  status end_capture(stream_handle stream, graph_handle* graph) override {
+    return end_cuda_capture(stream, graph);
+  }
+
+  status launch_graph(graph_handle graph, stream_handle stream) override {
+    return api_.cuGraphLaunch(graph, stream);
+  }
+
+  status destroy_graph(graph_handle graph) override { return api_.cuGraphExecDestroy(graph); }
 
   void push_range(const char* name) override { nvtxRangePushA(name); }
   void pop_range() override { nvtxRangePop(); }

@@ -27,6 +27,8 @@ using host_event = std::shared_ptr<std::atomic<int>>;
 
 host_event& event_of(event_handle event) { return *reinterpret_cast<host_event*>(event); }
 
+host_graph& graph_of(graph_handle graph) { return *reinterpret_cast<host_graph*>(graph); }
+
 template <class Work>
 status enqueue(stream_handle stream, Work work) {
   return without_throwing([&] { return stream_of(stream).enqueue(std::move(work)); });
@@ -173,6 +175,32 @@ class host_driver final : public driver {
 
   status enqueue_on_host(stream_handle stream, std::function<void()> work) override {
     return stream_of(stream).enqueue(std::move(work));
+  }
+
+  status begin_capture(stream_handle stream) override {
+    stream_of(stream).begin_capture();
+    return status::ok;
+  }
+
+  status end_capture(stream_handle stream, graph_handle* graph) override {
+    host_graph recorded = stream_of(stream).end_capture();
+    return without_throwing([&] {
+      if (graph != nullptr) {
+        *graph = reinterpret_cast<graph_handle>(new host_graph(std::move(recorded)));
+      }
+      return status::ok;
+    });
+  }
+
+  status launch_graph(graph_handle graph, stream_handle stream) override {
+    return enqueue(stream, [graph] {
+      for (const auto& work : graph_of(graph)) work();
+    });
+  }
+
+  status destroy_graph(graph_handle graph) override {
+    delete &graph_of(graph);
+    return status::ok;
   }
 
   void push_range(const char* /*name*/) override {}

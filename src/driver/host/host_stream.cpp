@@ -19,6 +19,10 @@ host_stream::~host_stream() {
 status host_stream::enqueue(std::function<void()> work) try {
   {
     const std::lock_guard lock(mutex_);
+    if (captured_) {
+      captured_->push_back(std::move(work));
+      return status::ok;
+    }
     if (!thread_.joinable()) thread_ = start_thread("sluice-stream", [this] { serve(); });
     queue_.push_back(std::move(work));
   }
@@ -38,7 +42,17 @@ status host_stream::query() {
 
 bool host_stream::is_idle() {
   const std::lock_guard lock(mutex_);
-  return !is_running_ && queue_.empty();
+  return !is_running_ && queue_.empty() && !captured_;
+}
+
+void host_stream::begin_capture() {
+  const std::lock_guard lock(mutex_);
+  captured_.emplace();
+}
+
+host_graph host_stream::end_capture() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(captured_, std::nullopt).value_or(host_graph());
 }
 
 void host_stream::serve() {
