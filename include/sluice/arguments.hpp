@@ -6,10 +6,12 @@
 #include <vector>
 
 #include "sluice/detail/argument_kinds.hpp"
+#include "sluice/detail/view_argument.hpp"
 
 // The memory that a job works on. Each function takes a contiguous host range, a host_buffer, a
 // device_buffer, a device_span, a mirrored array or a part of one, a managed_buffer, a
-// managed_span, or the moved future of a job that returns a range or buffer.
+// managed_span, or the moved future of a job that returns a range or buffer. For a host_view or a
+// device_view, the function gets a device_view in place of a span.
 //
 // An lvalue or a view is borrowed: leave it alive and alone until the job ends. Any other rvalue
 // is moved into the job, which returns it if it writes to it. A job's result is what it returns,
@@ -37,6 +39,29 @@ template <class R>
 [[nodiscard]] auto out(R&& range) {
   return detail::argument_maker<std::remove_cvref_t<R>, detail::access::out>::make(
       std::forward<R>(range));
+}
+
+/// These three borrow `count` elements at `data`, which is host memory or device memory.
+template <class T>
+[[nodiscard]] detail::borrowed_range<const T> in(const T* data, std::size_t count) {
+  return detail::borrow_pointer(data, count, detail::access::in);
+}
+template <class T>
+[[nodiscard]] detail::borrowed_range<T> inout(T* data, std::size_t count) {
+  static_assert(!std::is_const_v<T>, "an output cannot be const");
+  return detail::borrow_pointer(data, count, detail::access::inout);
+}
+template <class T>
+[[nodiscard]] detail::borrowed_range<T> out(T* data, std::size_t count) {
+  static_assert(!std::is_const_v<T>, "an output cannot be const");
+  return detail::borrow_pointer(data, count, detail::access::out);
+}
+
+/// A new std::vector<T> whose size only the kernel knows. The function gets a bounded_span<T>. If
+/// the count ends above `capacity`, the job fails with errc::too_large.
+template <class T>
+[[nodiscard]] detail::counted_range<T> out_up_to(std::size_t capacity) {
+  return {{}, capacity};
 }
 
 /// A new std::vector<T> that the job writes and returns.

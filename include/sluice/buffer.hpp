@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <type_traits>
 #include <utility>
 
 #include "sluice/detail/sizes.hpp"
+#include "sluice/detail/standard.hpp"
 #include "sluice/error.hpp"
 #include "sluice/span.hpp"
 

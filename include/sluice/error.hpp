@@ -1,10 +1,10 @@
 #pragma once
 
 #include <exception>
-#include <memory>
 #include <stdexcept>
 #include <string>
 
+#include "sluice/detail/standard.hpp"
 #include "sluice/macros.hpp"
 
 namespace sluice {

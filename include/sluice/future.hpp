@@ -1,14 +1,12 @@
 #pragma once
 
-#include <chrono>
 #include <coroutine>
 #include <exception>
-#include <functional>
-#include <memory>
 #include <type_traits>
 #include <utility>
 
 #include "sluice/detail/job.hpp"
+#include "sluice/detail/standard.hpp"
 #include "sluice/job_handle.hpp"
 
 namespace sluice {

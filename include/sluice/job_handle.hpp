@@ -1,9 +1,9 @@
 #pragma once
 
-#include <chrono>
 #include <exception>
 #include <utility>
 
+#include "sluice/detail/standard.hpp"
 #include "sluice/macros.hpp"
 
 namespace sluice {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <chrono>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "sluice/detail/standard.hpp"
 #include "sluice/error.hpp"
 #include "sluice/job_handle.hpp"
 
@@ -39,6 +39,12 @@ class job_options {
     is_short_ = is_short;
     return *this;
   }
+  /// Has the kernels work on pinned memory across the link, with no upload or download, for host
+  /// arguments of up to 2 MiB. It suits kernels that read or write each element once, in order.
+  job_options& zero_copy(bool is_zero_copy = true) {
+    is_zero_copy_ = is_zero_copy;
+    return *this;
+  }
   /// Starts, and reads its inputs, only once `job` has succeeded. Fails if that fails.
   job_options& after(const job_handle& job) {
     after_.push_back(job);
@@ -68,6 +74,7 @@ class job_options {
   std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::time_point::max();
   priority priority_ = priority::normal;
   bool is_short_ = false;
+  bool is_zero_copy_ = false;
 };
 
 }  // namespace sluice

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <cstddef>
-#include <memory>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -11,6 +9,7 @@
 
 #include "sluice/arguments.hpp"
 #include "sluice/copy.hpp"
+#include "sluice/detail/standard.hpp"
 #include "sluice/detail/submission.hpp"
 #include "sluice/device_info.hpp"
 #include "sluice/future.hpp"
@@ -44,7 +43,7 @@ class SLUICE_API runtime {
   ~runtime();
 
   /// Submits a job and returns its future. `function` is a callable that takes a stream and the
-  /// arguments and enqueues work, or batched(...), or stages(...). An argument is in(...),
+  /// arguments and enqueues work, or one of the forms in job_forms.hpp. An argument is in(...),
   /// out(...), inout(...), scratch<T>(n) or a plain value.
   ///
   /// Sleeps while a budget is full, except in a callback or job function, where the job is queued
@@ -183,7 +182,7 @@ class SLUICE_API runtime {
 
   /// Returns the pools' unused memory to the driver, on this thread, but for what jobs use
   /// meanwhile. Where the driver's release would stall the GPU, it returns memory only while no job
-  /// is in flight.
+  /// is in flight. It destroys cached handles, plans and graphs too, if no job is in flight.
   void trim();
 
   /// Stops admitting jobs, and waits until all have ended and their callbacks have returned. At

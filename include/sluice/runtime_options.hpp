@@ -1,10 +1,9 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
-#include <functional>
 
 #include "sluice/copy_policy.hpp"
+#include "sluice/detail/standard.hpp"
 #include "sluice/error.hpp"
 
 namespace sluice {
@@ -89,6 +88,12 @@ struct runtime_options {
   std::function<void(const error&)> on_error{};
   /// Called once, on a worker, when a GPU fault has poisoned the context.
   std::function<void(const error&)> on_device_lost{};
+
+  /// Most bytes, beside the budgets, in cached handles and plans, in graphs and in workspaces.
+  /// 0: half of the device budget, and at most a sixteenth of the GPU's memory.
+  std::size_t cache_bytes = 0;
+  /// Most handles, plans and graphs that are kept.
+  std::size_t cache_objects = 512;
 };
 
 }  // namespace sluice

@@ -6,6 +6,13 @@
 
 // An older compiler has had its one error from macros.hpp.
 #if __cplusplus > 201703L
+// Programs may count on getting these from here.
+#include <chrono>
+#include <functional>
+#include <iterator>
+#include <memory>
+#include <ranges>
+
 #include "sluice/arguments.hpp"
 #include "sluice/buffer.hpp"
 #include "sluice/copy.hpp"

@@ -37,6 +37,38 @@ class span {
   std::size_t size_ = 0;
 };
 
+/// What a job function gets for out_up_to(): room for elements, and a count that starts at 0. The
+/// job returns as many elements as the count says. Like a span, it is for kernels.
+template <class T>
+class bounded_span {
+ public:
+  using value_type = T;
+
+  constexpr bounded_span() = default;
+  SLUICE_KERNEL constexpr bounded_span(T* data, std::size_t capacity, unsigned long long* count)
+      : data_(data), capacity_(capacity), count_(count) {}
+
+  SLUICE_KERNEL constexpr T* data() const { return data_; }
+  SLUICE_KERNEL constexpr std::size_t capacity() const { return capacity_; }
+  /// In device memory, for a kernel or a CUB algorithm to write.
+  SLUICE_KERNEL constexpr unsigned long long* count() const { return count_; }
+
+  /// Appends atomically, in no given order. Past the capacity it only counts, and the job fails.
+  SLUICE_KERNEL void push_back(const T& element) const {
+#ifdef __CUDA_ARCH__
+    const unsigned long long index = atomicAdd(count_, 1ULL);
+#else
+    const unsigned long long index = __atomic_fetch_add(count_, 1ULL, __ATOMIC_RELAXED);
+#endif
+    if (index < capacity_) data_[index] = element;
+  }
+
+ private:
+  T* data_ = nullptr;
+  std::size_t capacity_ = 0;
+  unsigned long long* count_ = nullptr;
+};
+
 /// Borrows device memory on the host side: part of a device_buffer, or memory from cudaMalloc or
 /// another library. It is no range, since the host cannot read it.
 template <class T>

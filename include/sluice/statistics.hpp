@@ -14,6 +14,17 @@ struct pool_statistics {
   std::uint64_t growths = 0;  ///< Segments taken from the driver.
 };
 
+/// The handles and plans of job_context::cached(), and the graphs of replayed().
+struct cache_statistics {
+  std::size_t limit_bytes = 0;
+  /// What the objects are said to take, and the pools' memory in graphs and workspaces.
+  std::size_t bytes = 0;
+  std::size_t objects = 0;
+  std::uint64_t made = 0;
+  std::uint64_t reused = 0;
+  std::uint64_t evicted = 0;
+};
+
 struct runtime_statistics {
   pool_statistics device;
   pool_statistics pinned;
@@ -30,6 +41,7 @@ struct runtime_statistics {
   std::uint64_t wake_ups = 0;
   /// Of jobs that have ended, and not called yet. At runtime_options::max_jobs, submit sleeps.
   std::size_t callbacks_waiting = 0;
+  cache_statistics cache{};
 };
 
 }  // namespace sluice

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <iterator>
 #include <type_traits>
 
 #include "sluice/detail/argument_kinds.hpp"
+#include "sluice/detail/standard.hpp"
 
 namespace sluice {
 
@@ -58,7 +58,7 @@ constexpr bool is_on_device(place where) {
 }  // namespace detail
 
 /// Borrows a flat, 2D or 3D block of memory whose rows and slices may have gaps between them. Use
-/// it as host_view or device_view.
+/// it as host_view or device_view. A kernel may take a device_view by value.
 template <class T, bool OnDevice>
 class basic_view {
   static_assert(std::is_trivially_copyable_v<T>,
@@ -89,13 +89,13 @@ class basic_view {
   constexpr basic_view(basic_view<U, OnDevice> other)
       : basic_view(other.data(), other.shape(), other.pitches()) {}
 
-  constexpr T* data() const { return data_; }
-  constexpr extent shape() const { return shape_; }
+  SLUICE_KERNEL constexpr T* data() const { return data_; }
+  SLUICE_KERNEL constexpr extent shape() const { return shape_; }
   /// With the zeros filled in.
-  constexpr pitch pitches() const { return pitch_; }
+  SLUICE_KERNEL constexpr pitch pitches() const { return pitch_; }
 
   /// The first element of a row. It is not checked.
-  T* row(std::size_t y, std::size_t z = 0) const {
+  SLUICE_KERNEL T* row(std::size_t y, std::size_t z = 0) const {
     using byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
     return reinterpret_cast<T*>(reinterpret_cast<byte*>(data_) + z * pitch_.slice_bytes +
                                 y * pitch_.row_bytes);

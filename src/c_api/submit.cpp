@@ -42,7 +42,7 @@ class c_job final : public detail::job_of<void> {
     }
   }
 
-  int invoke(unsigned /*stage*/, job_context context) override {
+  int invoke(unsigned /*stage*/, job_context context, const detail::argument* /*given*/) override {
     // On the host the function reads its inputs itself, so the uploads must have ended.
     if (!context.on_gpu() && !std::exchange(has_inputs_, true)) {
       context.repeat();

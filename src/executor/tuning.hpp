@@ -103,6 +103,11 @@ inline constexpr duration poller_replaced_after = microseconds(80);
 inline constexpr duration standby_period = microseconds(200);
 /// Callbacks that are queued behind one that has not returned get another worker after this long.
 inline constexpr duration callback_patience = microseconds(300);
+/// A job waits this long for a cached handle or plan, with none coming free, before it makes one
+/// for which the cache has no room.
+inline constexpr duration cache_patience = milliseconds(1000);
+/// A dynamic batch that waits for others to end looks this often whether a shutdown has begun.
+inline constexpr duration gathering_look = milliseconds(20);
 /// A job function that waits for another job looks again at what holds that job up after as long as
 /// it has waited, within these limits.
 inline constexpr duration least_function_wait = microseconds(200);

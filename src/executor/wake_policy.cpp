@@ -32,8 +32,7 @@ duration nap_correction(unsigned misses, bool was_timer_late) {
 bool pace::is_crowded() const { return streams > tuning::few_streams; }
 
 bool is_nap(duration age, const pace& how) {
-  return how.mode != wait_mode::spin && !how.is_crowded() &&
-         nap_length(age, how) >= tuning::least_nap;
+  return how.mode != wait_mode::spin && how.is_timed() && nap_length(age, how) >= tuning::least_nap;
 }
 
 duration poll_delay(duration age, const pace& how) {

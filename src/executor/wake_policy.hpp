@@ -24,11 +24,15 @@ struct pace {
   duration expected{};
   /// How late a sleep tends to end.
   duration wake_latency{};
-  /// The streams that the same thread polls, this one included.
+  /// The streams that are busy, this one included.
   unsigned streams = 1;
+  /// Whether a thread that waits for the work polls it, and nothing else.
+  bool has_own_thread = false;
 
-  /// Whether they are so many that the thread is awake anyway.
+  /// Whether they are so many that the poller is awake anyway.
   bool is_crowded() const;
+  /// Whether the work is polled closely enough to learn its length, and to sleep by it.
+  bool is_timed() const { return has_own_thread || !is_crowded(); }
 };
 
 /// How long to wait before the next poll of work that began `age` ago.

@@ -26,10 +26,13 @@ void note_untimed_wait(const job& record) {
 bool serve_or_spin(job& record, bool may_serve, instant limit) {
   thread_local spin_habit habit;
   if (may_serve && dispatcher::serve(record) && record.is_done()) return true;
-  if (dispatch* const found = dispatcher::dispatch_of(record)) found->hurry();
+  dispatch* const found = dispatcher::dispatch_of(record);
+  if (found != nullptr) found->hurry();
   scheduler& owner = *record.owner;
   // A worker may be launching a lone job just now, and this thread can take it over in a moment.
-  const bool is_alone = owner.dispatching().streams().in_use() <= 1;
+  const bool has_other_rows =
+      record.kind->takes_rows && found != nullptr && found->jobs().size_hint() > 1;
+  const bool is_alone = owner.dispatching().streams().in_use() <= 1 && !has_other_rows;
   const duration allowance = habit.allowance(owner.options().wait, is_alone);
   if (allowance == duration::zero()) return false;
   const instant until = std::min(limit, clock::now() + allowance);

@@ -49,7 +49,8 @@ runtime_statistics scheduler::statistics() const {
           .dispatches_waiting = dispatcher_.streams().waiting(),
           .threads = workers_.thread_count(),
           .wake_ups = workers_.wake_ups(),
-          .callbacks_waiting = completer_.callbacks().waiting()};
+          .callbacks_waiting = completer_.callbacks().waiting(),
+          .cache = dispatcher_.cache().statistics()};
 }
 
 void scheduler::report(const error& failure) const noexcept {
@@ -122,6 +123,7 @@ void scheduler::tear_down() noexcept {
   workers_.stop();
   dispatcher_.set_mover(nullptr);
   if (!driver_is_unloading()) {
+    dispatcher_.cache().trim([] { return true; });
     dispatcher_.streams().destroy();
     device_.memory().trim_all();
   }

@@ -29,6 +29,7 @@ runtime_options checked(runtime_options options) {
     throw error(errc::shut_down, "the process is exiting");
   }
   require(options.max_jobs > 0, "max_jobs must be at least 1");
+  require(options.cache_objects > 0, "cache_objects must be at least 1");
   require(options.streams > 0 && options.streams <= most_streams, "streams must be 1 to 4096");
   require(options.max_threads >= 2 && options.workers < options.max_threads,
           "max_threads must be at least 2, and more than workers");
@@ -117,7 +118,9 @@ std::optional<error> runtime::health() const {
 
 void runtime::trim() {
   scheduler& shared = usable_scheduler(*this);
-  shared.device().memory().trim([&] { return shared.device().limits().current().used.jobs == 0; });
+  const auto is_idle = [&] { return shared.device().limits().current().used.jobs == 0; };
+  shared.dispatching().cache().trim(is_idle);
+  shared.device().memory().trim(is_idle);
 }
 
 bool runtime::shutdown(shutdown_mode mode, std::chrono::duration<double> limit) {

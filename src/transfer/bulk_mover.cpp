@@ -188,8 +188,7 @@ void bulk_mover::move(std::span<const bulk_argument> arguments, direction way, p
     locator regions(owner_.device());
     file_ends files(*request);
     for (const bulk_argument& each : arguments) {
-      const box_copy box =
-          flat_box(is_up ? each.device : each.host, is_up ? each.host : each.device, each.bytes);
+      const box_copy box = packing_box(each.host, each.gaps, each.device, each.bytes, way);
       if (each.where == place::file) {
         files.add(*static_cast<const file_range*>(each.host), box);
         continue;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "device/locator.hpp"
+#include "sluice/detail/view_argument.hpp"
 #include "transfer/file_ends.hpp"
 
 namespace sluice::detail {
@@ -121,6 +122,12 @@ box_side checked_side(const copy_end& end, std::size_t element_bytes, const char
     refuse(role, "is a null pointer with a size");
   }
   return {static_cast<std::byte*>(end.data), steps.row_bytes, steps.slice_bytes};
+}
+
+void check_view_argument(extent shape, pitch steps, std::size_t element_bytes) {
+  // check_job() looks at the pointer.
+  std::byte any{};
+  checked_side({.data = &any, .shape = shape, .steps = steps}, element_bytes, "view");
 }
 
 copy_direction direction_of(const copy_piece& piece) {

@@ -6,6 +6,7 @@
 #include "sluice/adapters/cccl.hpp"
 #include "sluice/adapters/cub.hpp"
 #include "sluice/adapters/cublas.hpp"
+#include "sluice/adapters/cufft.hpp"
 #include "sluice/adapters/pmr.hpp"
 #include "sluice/adapters/thrust.cuh"
 #include "sluice/sluice.h"
@@ -95,6 +96,78 @@ TEST_F(adapters, cublas_has_a_clean_handle_on_the_jobs_stream) {
               (floats{7, 10, 15, 22}));
     gpu.submit(finds_defaults).get();
   });
+}
+
+TEST_F(adapters, cublas_is_replayed_for_each_scale_and_size_alone_and_in_dynamic_batches) {
+  using floats = std::vector<float>;
+  runtime gpu(on_gpu());
+  std::atomic<int> calls{0};
+  const auto scale = [calls = &calls](job_context job, span<float> values, float by) {
+    ++*calls;
+    check_cublas(
+        cublasSscal(cublas_handle(job), static_cast<int>(values.size()), &by, values.data(), 1));
+  };
+  for (const float value : {1.0F, 2.0F, 3.0F}) {
+    for (const std::size_t count : {4, 100'000, 1'000'000}) {
+      for (const float by : {2.0F, 5.0F}) {
+        EXPECT_TRUE(gpu.run(replayed(scale), inout(floats(count, value)), by) ==
+                    floats(count, value * by));
+      }
+    }
+  }
+  EXPECT_EQ(calls, 7) << "one for each graph, and one that made the handle";
+
+  job_set<floats> rows;
+  for (int i = 0; i < 1000; ++i) {
+    rows.add(
+        gpu.submit(dynamic_batch(replayed(scale), {.pad_to = 8}), inout(floats(100, i)), 2.0F));
+    rows.add(gpu.submit(dynamic_batch(scale), inout(floats(100, i)), 2.0F));
+  }
+  while (auto row = rows.next()) EXPECT_EQ(row->job.get(), floats(100, row->index / 2 * 2));
+  gpu.trim();
+  EXPECT_TRUE(holds_nothing(gpu));
+}
+
+TEST_F(adapters, a_function_that_cannot_be_captured_gets_an_error_and_harms_no_other) {
+  runtime gpu(on_gpu());
+  const auto waits = [](cudaStream_t stream, span<std::uint32_t> data) {
+    transform_on_gpu()(stream, data);
+    return cudaStreamSynchronize(stream);
+  };
+  const auto reads_a_local = [](cudaStream_t stream, span<std::uint32_t> data) {
+    const std::uint32_t word = 1;
+    return cudaMemcpyAsync(data.data(), &word, sizeof(word), cudaMemcpyDefault, stream);
+  };
+  EXPECT_TRUE(is_error(error_of(gpu.submit(replayed(waits), inout(words(1)))), errc::unsupported,
+                       "must not wait for the GPU"));
+  EXPECT_TRUE(is_error(error_of(gpu.submit(replayed(reads_a_local), inout(words(1)))),
+                       errc::unsupported, "pageable host memory"));
+  EXPECT_EQ(gpu.run(replayed(transform_on_gpu()), inout(words{1})), words{4});
+  EXPECT_EQ(gpu.run(waits, inout(words{1})), words{4});
+}
+
+TEST_F(adapters, cufft_plans_are_shared_by_jobs_that_run_at_once_replayed_or_not) {
+  using signal = std::vector<cufftComplex>;
+  const auto transform = [](job_context job, span<cufftComplex> x) {
+    return cufftExecC2C(cufft_plan(job, CUFFT_C2C, {x.size()}), x.data(), x.data(), CUFFT_FORWARD);
+  };
+  runtime gpu(on_gpu());
+  job_set<signal> jobs;
+  for (std::size_t i = 0; i < 96; ++i) {
+    // An impulse, whose spectrum is flat. The prime size and the large one need a work area.
+    signal impulse(std::array{64, 10'007, 1 << 17}[i % 3]);
+    impulse[0].x = static_cast<float>(i);
+    jobs.add(i % 2 == 0 ? gpu.submit(transform, inout(std::move(impulse)))
+                        : gpu.submit(replayed(transform), inout(std::move(impulse))));
+  }
+  while (auto ended = jobs.next()) {
+    const auto is_flat = [height = static_cast<float>(ended->index)](cufftComplex each) {
+      return std::abs(each.x - height) + std::abs(each.y) < 0.01F;
+    };
+    EXPECT_TRUE(std::ranges::all_of(ended->job.get(), is_flat)) << ended->index;
+  }
+  const auto no_size = [](job_context job) { cufft_plan(job, CUFFT_C2C, {0}); };
+  EXPECT_TRUE(is_error(error_of(gpu.submit(no_size)), errc::launch_failed, "cuFFT"));
 }
 
 TEST_F(adapters, a_pmr_vector_is_pinned_and_freeing_it_waits_for_nothing) {

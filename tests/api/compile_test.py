@@ -31,6 +31,8 @@ class Misuse(unittest.TestCase):
         "gpu.submit([](job_context) { return 1.5; });": "results come back through",
         "gpu.submit(batched([](span<int>) {}), inout(data));": "takes sluice::lanes",
         "gpu.submit(batched([data](lanes) {}));": "copied to the GPU",
+        "replayed([&data](job_context) { data.clear(); });": "must not capture by reference",
+        "dynamic_batch([data](job_context) {});": "told from others by its bytes",
         "gpu.submit([](job_context) {}).then([](int) {});": "takes the finished sluice::future",
     }
     PRELUDE = "#include <list>\n#include <sluice/sluice.hpp>\nusing namespace sluice;\n"

@@ -5,6 +5,7 @@
 #include <cub/device/device_reduce.cuh>
 #include <sluice/adapters/cub.hpp>
 #include <sluice/adapters/cublas.hpp>
+#include <sluice/adapters/cufft.hpp>
 #include <sluice/adapters/pmr.hpp>
 #include <sluice/adapters/thrust.cuh>
 #include <sluice/sluice.hpp>
@@ -38,5 +39,12 @@ void submit_each_kind(sluice::runtime& gpu, std::vector<int>& data) {
   };
   gpu.submit(sluice::batched(twice{}), sluice::inout(data)).get();
   gpu.submit(scan, sluice::inout(data)).get();
+  const auto plans = [count = data.size(), kind = CUFFT_C2C](job_context job,
+                                                             auto... /*arguments*/) {
+    sluice::cublas_handle(job);
+    sluice::cufft_plan(job, kind, {count});
+  };
+  gpu.run(sluice::dynamic_batch(sluice::replayed(plans)), sluice::in(data.data(), data.size()),
+          sluice::in(sluice::host_view<int>(data, {1})), sluice::out_up_to<int>(1), 1.0);
   data = gpu.submit(sum, sluice::in(data), sluice::out<int>(1)).get();
 }

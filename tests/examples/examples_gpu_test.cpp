@@ -52,6 +52,12 @@ TEST_F(examples_on_gpu, are_right) {
   for (const auto& command : examples()) EXPECT_EQ(status_of(command), 0) << command[0];
 }
 
+TEST_F(examples_on_gpu, the_inference_server_gives_each_client_its_own_scores) {
+  const std::string server = built("examples/inference_server");
+  if (!std::filesystem::exists(server)) GTEST_SKIP() << "needs cuBLAS";
+  EXPECT_EQ(status_of({server}), 0);
+}
+
 TEST_F(examples_on_gpu, get_no_warning_from_the_doctor) {
   if (!std::filesystem::exists(built("bin/sluice"))) GTEST_SKIP() << "the doctor was not built";
   auto commands = examples();

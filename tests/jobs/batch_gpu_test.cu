@@ -1,4 +1,5 @@
 #include "jobs/batch_checks.hpp"
+#include "jobs/shaped_argument_checks.hpp"
 #include "support/gpu_support.cuh"
 
 namespace sluice::testing {
@@ -31,6 +32,15 @@ TEST_F(batch_on_gpu, jobs_that_wait_together_share_one_launch) {
     if (i != 50) EXPECT_EQ(jobs[i].get(), all_transformed(sample_words(i)));
   }
   EXPECT_EQ(gpu.statistics().dispatches, 2U);
+}
+
+using shaped_arguments = gpu_test;
+
+TEST_F(shaped_arguments, counted_outputs_views_and_pointers_work_on_a_gpu) {
+  runtime gpu(on_gpu());
+  check_counted_outputs(gpu);
+  check_view_arguments(gpu);
+  check_pointer_arguments(gpu);
 }
 
 }  // namespace

@@ -68,6 +68,7 @@ void fail_each_allocation(const std::function<bool(runtime&)>& work) {
         gpu.shutdown();
         has_failed = allocations > first_failing;
         last_failing = -1;
+        if (gpu.statistics().cache.objects != 0) gpu.trim();
         // A worker may still be dropping a result that nobody took.
         ASSERT_TRUE(eventually([&] { return static_cast<bool>(holds_nothing(gpu)); }))
             << "at allocation " << skipped;
@@ -93,6 +94,22 @@ TEST(heap_exhaustion, in_ordinary_batch_and_failing_jobs) {
                  throw 42;
                })
         .then([](future<void> ended) { ended.get(); });
+    bool is_right = true;
+    while (auto ended = jobs.next()) is_right = ended->job.get() == words(9, 4) && is_right;
+    return is_right;
+  });
+}
+
+TEST(heap_exhaustion, in_dynamic_batches_graphs_and_cached_objects) {
+  const auto transform = [](job_context job, span<std::uint32_t> data) {
+    job.cached<words>("a key too long for a string's own storage", [] { return words(9); });
+    job.workspace(9);
+    transform_on_host()(job, data);
+  };
+  fail_each_allocation([&](runtime& gpu) {
+    job_set<words> jobs;
+    jobs.add(gpu.submit(dynamic_batch(replayed(transform)), inout(words(9, 1))));
+    jobs.add(gpu.submit(dynamic_batch(replayed(transform)), inout(words(9, 1))));
     bool is_right = true;
     while (auto ended = jobs.next()) is_right = ended->job.get() == words(9, 4) && is_right;
     return is_right;

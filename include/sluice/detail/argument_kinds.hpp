@@ -2,14 +2,14 @@
 
 #include <cstddef>
 #include <optional>
-#include <ranges>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "sluice/buffer.hpp"
+#include "sluice/detail/identity.hpp"
 #include "sluice/detail/job.hpp"
+#include "sluice/detail/standard.hpp"
 #include "sluice/future.hpp"
 
 // What in(), out() and their kin return. A job keeps these objects until it ends.
@@ -23,6 +23,7 @@ struct argument_base {
   /// Whether describe() is only an estimate until the jobs from add_dependencies() have ended.
   static constexpr bool depends = false;
   static constexpr bool owns_only_a_vector = false;
+  static constexpr bool is_counted = false;
 
   void add_dependencies(std::vector<job_handle>& /*after*/) {}
   /// Called with the new job, before it is submitted, for dependencies that later jobs build on.
@@ -31,8 +32,12 @@ struct argument_base {
   void resolve() {}
   /// Called once the job is admitted.
   void provide(argument& /*described*/, output_source& /*source*/) {}
+  /// Appends what the function gets that describe() does not tell.
+  void write_identity(std::string& /*identity*/) const {}
+  /// Called for a counted output, once the kernels have ended.
+  void fit(argument& /*described*/, std::size_t /*count*/) {}
   /// Called if the job has succeeded, for what it adds to the result.
-  std::tuple<> take() { return {}; }
+  void take() {}
 };
 
 template <class T>
@@ -46,13 +51,27 @@ struct span_argument : argument_base {
   }
 };
 
+template <class R>
+inline constexpr bool is_plain_vector = false;
+template <class T>
+inline constexpr bool is_plain_vector<std::vector<T>> = !std::is_same_v<T, bool>;
+
 /// The element type and the place of whatever can be an argument.
 template <class R>
 struct memory_traits;
 
-template <std::ranges::contiguous_range R>
+template <class R>
+  requires(!is_plain_vector<R>) && std::ranges::contiguous_range<R>
 struct memory_traits<R> {
   using element = std::remove_reference_t<std::ranges::range_reference_t<R>>;
+  static constexpr place where = place::host;
+};
+
+// The same for the usual range, without the cost of checking the concept.
+template <class R>
+  requires is_plain_vector<R>
+struct memory_traits<R> {
+  using element = typename R::value_type;
   static constexpr place where = place::host;
 };
 
@@ -84,11 +103,6 @@ template <class R>
 inline constexpr bool is_buffer =
     traits_of<R>::where == place::pinned || traits_of<R>::where == place::device ||
     traits_of<R>::where == place::managed;
-
-template <class R>
-inline constexpr bool is_plain_vector = false;
-template <class T>
-inline constexpr bool is_plain_vector<std::vector<T>> = true;
 
 template <class R>
 using pointee_of = std::remove_pointer_t<decltype(std::data(std::declval<R&>()))>;
@@ -125,6 +139,7 @@ struct plain_value : argument_base {
   explicit plain_value(const T& given) : value(given) {}
   argument describe() const { return {}; }
   T view(const argument& /*described*/) const { return value; }
+  void write_identity(std::string& identity) const { detail::append_identity(identity, value); }
 
   T value;
 };
@@ -137,6 +152,15 @@ struct borrowed_range : span_argument<T> {
 
   argument described;
 };
+
+template <class T>
+borrowed_range<T> borrow_pointer(T* data, std::size_t count, access mode) {
+  argument described = describe_range(std::span<T>(), mode);
+  described.data = const_cast<void*>(static_cast<const void*>(data));
+  described.bytes = bytes_of<T>(count);
+  described.is_raw_pointer = true;
+  return {{}, described};
+}
 
 template <class T>
 struct borrowed_buffer : borrowed_range<T> {
@@ -153,11 +177,7 @@ struct owned_range : span_argument<element_for<R, Mode>> {
     return described;
   }
   auto take() {
-    if constexpr (writes(Mode)) {
-      return std::tuple<R>(std::move(range));
-    } else {
-      return std::tuple<>();
-    }
+    if constexpr (writes(Mode)) return std::move(range);
   }
 
   R range;
@@ -203,6 +223,31 @@ struct new_range : owned_range<R, access::out> {
   }
 
   std::size_t count = 0;
+};
+
+template <class T>
+struct counted_range : owned_range<std::vector<T>, access::out> {
+  static constexpr bool is_counted = true;
+
+  argument describe() const {
+    argument described;
+    described.bytes = bytes_of<T>(capacity);
+    described.mode = access::out;
+    described.where = place::host;
+    described.is_new = described.is_owned = true;
+    described.counted_element_bytes = sizeof(T);
+    return described;
+  }
+  static bounded_span<T> view(const argument& described) {
+    return {static_cast<T*>(described.on_device), described.bytes / sizeof(T),
+            static_cast<unsigned long long*>(described.count_on_device)};
+  }
+  void fit(argument& described, std::size_t count) {
+    this->range.resize(count);
+    described.data = this->range.data();
+  }
+
+  std::size_t capacity = 0;
 };
 
 template <class T>

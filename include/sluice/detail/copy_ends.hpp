@@ -1,12 +1,12 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "sluice/copy_policy.hpp"
+#include "sluice/detail/standard.hpp"
 #include "sluice/file.hpp"
 #include "sluice/views.hpp"
 

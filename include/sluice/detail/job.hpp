@@ -2,11 +2,9 @@
 
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,6 +13,7 @@
 
 #include "sluice/buffer.hpp"
 #include "sluice/detail/length_history.hpp"
+#include "sluice/detail/standard.hpp"
 #include "sluice/job_context.hpp"
 #include "sluice/job_forms.hpp"
 #include "sluice/job_options.hpp"
@@ -60,6 +59,15 @@ enum class route : unsigned char {
   scratch,  ///< Device memory only.
 };
 
+/// The shape of a host_view, whose rows are packed on their way to the GPU.
+struct row_gaps {
+  std::size_t width_bytes = 0;
+  std::size_t rows = 0;
+  std::size_t slices = 0;
+  std::size_t row_pitch = 0;
+  std::size_t slice_pitch = 0;
+};
+
 struct argument {
   void* data = nullptr;
   std::size_t bytes = 0;
@@ -69,11 +77,17 @@ struct argument {
   device_id device = any_device;
   bool stays_on_device = false;  ///< Managed memory that is not prefetched back.
   bool is_owned = false;         ///< Nobody else can see it while the job has it.
+  bool is_raw_pointer = false;   ///< Only the driver can tell whether it is host memory.
+  /// Not 0 for an output that is **counted**: the kernel says how many elements it has written.
+  std::uint32_t counted_element_bytes = 0;
+  const row_gaps* gaps = nullptr;  ///< Lasts until the job is concluded.
 
   // Set by the runtime.
   route way = route::none;
   std::size_t offset = 0;
   void* on_device = nullptr;
+  std::size_t count_offset = 0;  ///< In the slab.
+  void* count_on_device = nullptr;
 };
 
 /// Makes a job's new buffers out of the budget that it was admitted with.
@@ -105,6 +119,8 @@ enum class job_form : unsigned char {
 struct job_kind {
   job_form form = job_form::launched;
   unsigned stages = 1;
+  bool is_replayed = false;
+  bool takes_rows = false;  ///< Its function is a dynamic_batch().
   /// Whether job::conclude() runs no destructor of the user's, and so cannot block.
   bool ends_without_user_code = false;
   /// cudaGetLastError and cudaPeekAtLastError of the CUDA runtime that the job's code uses.
@@ -149,8 +165,17 @@ class SLUICE_API job {
   virtual void describe_ahead() {}
   /// Makes the arguments that are new.
   virtual void provide(output_source& /*source*/) {}
-  /// Calls the function and returns its CUDA status.
-  virtual int invoke(unsigned /*stage*/, job_context /*context*/) { return 0; }
+  /// Calls the function and returns its CUDA status. `given` stands in for `arguments`.
+  virtual int invoke(unsigned /*stage*/, job_context /*context*/, const argument* /*given*/) {
+    return 0;
+  }
+  /// Appends the bytes of the function and of the plain arguments, for a kind that is replayed or
+  /// takes rows.
+  virtual void write_identity(std::string& /*identity*/) {}
+  /// For a kind that takes rows.
+  virtual dynamic_batch_options row_options() const { return {}; }
+  /// Makes an argument that is counted hold `count` elements, and sets its `data`.
+  virtual void fit_counted(std::size_t /*argument*/, std::size_t /*count*/) {}
   /// Writes the job's part of its entry in a batch's table.
   virtual void pack(void* /*entry*/) const {}
   /// Keeps the results if it succeeded, and destroys the function and arguments. Called once.
@@ -159,6 +184,9 @@ class SLUICE_API job {
   /// The bit of `state` that publishes `failure` and the result.
   static constexpr std::uint32_t done = 1;
   bool is_done() const noexcept { return (state.load(std::memory_order_acquire) & done) != 0; }
+
+  /// Adds to `inherited` those of `after`, from that one on, that borrow.
+  void inherit_borrowers(std::size_t first);
 
   /// Has `who` notified once the job has ended: never on this thread if it runs user code, unless
   /// the runtime is gone.
@@ -170,6 +198,8 @@ class SLUICE_API job {
   std::atomic<std::uint32_t> references{1};
   std::atomic<listener*> listeners{nullptr};
   std::atomic<dispatch*> current_dispatch{nullptr};
+  /// For a row: what its waiter sleeps on, so that one system call wakes the whole batch.
+  std::atomic<std::atomic<std::uint32_t>*> batch_wake_word{nullptr};
   std::exception_ptr failure;
   std::span<argument> arguments;
 
@@ -180,6 +210,7 @@ class SLUICE_API job {
   batch_shape shape;
   priority urgency;
   bool is_short;
+  bool is_zero_copy;
   bool borrows = false;  ///< Dropping its future must wait.
   /// How many job functions, one within the other, have submitted it or wait for it. It only rises.
   std::atomic<unsigned> nesting{0};

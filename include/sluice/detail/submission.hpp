@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <optional>
 #include <span>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -40,20 +39,33 @@ SLUICE_API job_handle submit_awaited_job(runtime& gpu, job* record);
 /// source_site, so the overloads without job_options have a fixed number of parameters.
 struct absent {};
 
-template <class... Args>
-inline constexpr std::size_t given_count =
-    (std::size_t{0} + ... + std::size_t{!std::is_same_v<Args, absent>});
+template <std::size_t Index, class Reference>
+struct numbered_reference {
+  Reference value;
+};
 
-template <class Call, class Tuple, std::size_t... Index>
-auto apply_first(const Call& call, Tuple references, std::index_sequence<Index...>) {
-  return call(std::forward<std::tuple_element_t<Index, Tuple>>(std::get<Index>(references))...);
+template <std::size_t Index, class Reference>
+Reference reference_at(const numbered_reference<Index, Reference>& among) {
+  return static_cast<Reference>(among.value);
+}
+
+template <class... Bases>
+struct all_of : Bases... {};
+
+// A std::tuple of nine references would take longer to compile than the job itself.
+template <class Call, std::size_t... Given, std::size_t... All, class... Args>
+auto apply_first(const Call& call, std::index_sequence<Given...> /*given*/,
+                 std::index_sequence<All...> /*all*/, Args&&... args) {
+  const all_of<numbered_reference<All, Args&&>...> all{{std::forward<Args>(args)}...};
+  return call(detail::reference_at<Given>(all)...);
 }
 
 /// Calls `call` with the arguments that are not absent.
 template <class Call, class... Args>
 auto apply_given(const Call& call, Args&&... args) {
-  return apply_first(call, std::forward_as_tuple(std::forward<Args>(args)...),
-                     std::make_index_sequence<given_count<Args...>>());
+  constexpr std::size_t given = (std::size_t{0} + ... + std::size_t{!std::is_same_v<Args, absent>});
+  return detail::apply_first(call, std::make_index_sequence<given>(),
+                             std::index_sequence_for<Args...>(), std::forward<Args>(args)...);
 }
 
 template <class A>

@@ -3,7 +3,6 @@
 #include <array>
 #include <cstddef>
 #include <new>
-#include <optional>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -17,22 +16,71 @@
 
 namespace sluice::detail {
 
-template <class Tuple>
-struct unwrapped {
-  using type = Tuple;
+template <class Stored>
+using taken_from = decltype(std::declval<Stored&>().take());
+
+/// Folds what the arguments return into nothing, one value or a tuple.
+template <class... Results>
+struct result_list {
+  using type = std::tuple<Results...>;
+};
+template <class Only>
+struct result_list<Only> {
+  using type = Only;
 };
 template <>
-struct unwrapped<std::tuple<>> {
+struct result_list<> {
   using type = void;
 };
-template <class T>
-struct unwrapped<std::tuple<T>> {
-  using type = T;
+template <class... Results, class Next>
+std::conditional_t<std::is_void_v<Next>, result_list<Results...>, result_list<Results..., Next>>
+operator+(result_list<Results...>, std::type_identity<Next>);
+
+template <class... Stored>
+struct results_of {
+  using list = decltype((result_list<>() + ... + std::type_identity<taken_from<Stored>>()));
 };
 
 template <class... Stored>
-using result_of =
-    typename unwrapped<decltype(std::tuple_cat(std::declval<Stored&>().take()...))>::type;
+using result_of = typename results_of<Stored...>::list::type;
+
+template <class Stored>
+auto take_as_tuple(Stored& stored) {
+  if constexpr (std::is_void_v<taken_from<Stored>>) {
+    stored.take();
+    return std::tuple<>();
+  } else {
+    return std::tuple<taken_from<Stored>>(stored.take());
+  }
+}
+
+/// A job's function and arguments. std::tuple would take much longer to compile.
+template <class Function, class Indices, class... Stored>
+struct job_payload;
+
+template <class Function, std::size_t... Index, class... Stored>
+struct job_payload<Function, std::index_sequence<Index...>, Stored...>
+    : entry_field<Index, Stored>... {
+  template <class F, class... Args>
+  explicit job_payload(F&& given, Args&&... args)
+      : entry_field<Index, Stored>{Stored(std::forward<Args>(args))}...,
+        function(std::forward<F>(given)) {}
+
+  /// Calls `call` with all the arguments.
+  template <class Call>
+  void apply(const Call& call) {
+    call(static_cast<entry_field<Index, Stored>&>(*this).value...);
+  }
+
+  /// Calls `call` with what the function gets for each argument.
+  template <class Call>
+  auto apply_views([[maybe_unused]] const argument* described, const Call& call) const {
+    return call(
+        static_cast<const entry_field<Index, Stored>&>(*this).value.view(described[Index])...);
+  }
+
+  Function function;
+};
 
 template <class Stored>
 using view_of = decltype(std::declval<const Stored&>().view(std::declval<const argument&>()));
@@ -46,6 +94,32 @@ template <class Function>
 inline constexpr unsigned stage_count = 1;
 template <class... Stages>
 inline constexpr unsigned stage_count<staged_function<Stages...>> = sizeof...(Stages);
+
+template <class Function>
+inline constexpr bool takes_rows = false;
+template <class Function>
+inline constexpr bool takes_rows<dynamic_batch_function<Function>> = true;
+
+template <class Function>
+inline constexpr bool is_replayed = false;
+template <class Function>
+inline constexpr bool is_replayed<replayed_function<Function>> = true;
+template <class Function>
+inline constexpr bool is_replayed<dynamic_batch_function<Function>> = is_replayed<Function>;
+
+/// The user's own function, without replayed() and dynamic_batch() around it.
+template <class Function>
+auto& innermost(Function& function) {
+  using plain = std::remove_const_t<Function>;
+  if constexpr (takes_rows<plain> || is_replayed<plain>) {
+    using inner = decltype(plain::function);
+    static_assert(!takes_rows<inner> && !is_batched<inner> && stage_count<inner> == 1,
+                  "the only forms that combine are dynamic_batch(replayed(function))");
+    return detail::innermost(function.function);
+  } else {
+    return function;
+  }
+}
 
 template <class Function, class... Views>
 int call_stage(Function& function, unsigned /*stage*/, job_context context, Views... views) {
@@ -82,28 +156,22 @@ inline namespace SLUICE_COMPILER_NAMESPACE {
 template <class Function, class... Stored>
 class typed_job final : public job_of<result_of<Stored...>> {
   using result = result_of<Stored...>;
-  using indices = std::index_sequence_for<Stored...>;
+  using payload = job_payload<Function, std::index_sequence_for<Stored...>, Stored...>;
 
  public:
   template <class F, class... Args>
   typed_job(const job_options& options, F&& function, Args&&... args)
       : job_of<result>(shared_kind, options),
-        payload_(std::in_place, std::forward<F>(function), std::forward<Args>(args)...) {
-    this->arguments = described_;
-    this->borrows = (Stored::borrows || ...);
-    std::apply([&](auto&... each) { (count_result(each), ...); }, payload_->stored);
-    if constexpr (is_batched<Function>) this->shape = payload_->function.shape;
-    if constexpr ((Stored::depends || ...)) {
-      const std::size_t from_options = this->after.size();
-      std::apply([&](auto&... each) { (each.add_dependencies(this->after), ...); },
-                 payload_->stored);
-      for (std::size_t i = from_options; i < this->after.size(); ++i) {
-        const job_handle& earlier = this->after[i];
-        if (earlier.valid() && earlier.record().borrows) this->inherited.push_back(earlier);
-      }
-      this->borrows = this->borrows || !this->inherited.empty();
+        payload_(std::forward<F>(function), std::forward<Args>(args)...) {
+    try {
+      take_stock();
+    } catch (...) {
+      payload_.~payload();
+      throw;
     }
-    std::apply([&](auto&... each) { (each.enrol(*this), ...); }, payload_->stored);
+  }
+  ~typed_job() override {
+    if (!is_concluded_) payload_.~payload();
   }
 
   void describe() override {
@@ -122,43 +190,59 @@ class typed_job final : public job_of<result_of<Stored...>> {
         [&](auto& stored, argument& described) { stored.provide(described, source); });
   }
 
-  int invoke([[maybe_unused]] unsigned stage, [[maybe_unused]] job_context context) override {
+  int invoke([[maybe_unused]] unsigned stage, [[maybe_unused]] job_context context,
+             [[maybe_unused]] const argument* given) override {
     if constexpr (is_batched<Function>) {
       return 0;
     } else {
-      return invoke_with(stage, context, indices());
+      auto& function = detail::innermost(payload_.function);
+      return payload_.apply_views(given, [&](auto... views) {
+        return detail::call_stage(function, stage, context, views...);
+      });
     }
   }
 
-  void pack([[maybe_unused]] void* entry) const override {
-    if constexpr (is_batched<Function>) pack_with(entry, indices());
+  void write_identity([[maybe_unused]] std::string& identity) override {
+    if constexpr (is_replayed<Function> || takes_rows<Function>) {
+      detail::append_identity(identity, detail::innermost(payload_.function));
+      payload_.apply([&](auto&... each) { (each.write_identity(identity), ...); });
+    }
+  }
+
+  dynamic_batch_options row_options() const override {
+    if constexpr (takes_rows<Function>) {
+      return payload_.function.options;
+    } else {
+      return {};
+    }
+  }
+
+  void fit_counted([[maybe_unused]] std::size_t index,
+                   [[maybe_unused]] std::size_t count) override {
+    if constexpr ((Stored::is_counted || ...)) {
+      for_each_argument([&](auto& stored, argument& described) {
+        if (&described == &described_[index]) stored.fit(described, count);
+      });
+    }
+  }
+
+  void pack([[maybe_unused]] void* place) const override {
+    if constexpr (is_batched<Function>) {
+      using entry = batch_entry<decltype(Function::kernel), view_of<Stored>...>;
+      payload_.apply_views(described_.data(), [&](auto... views) {
+        new (place) entry{{}, {{views}..., payload_.function.kernel}};
+      });
+    }
   }
 
   void conclude(bool succeeded) noexcept override {
-    if (succeeded) {
-      [[maybe_unused]] auto results = std::apply(
-          [](auto&... each) { return std::tuple_cat(each.take()...); }, payload_->stored);
-      if constexpr (std::tuple_size_v<decltype(results)> == 1) {
-        this->value.emplace(std::get<0>(std::move(results)));
-      } else if constexpr (!std::is_void_v<result>) {
-        this->value.emplace(std::move(results));
-      }
-    }
-    payload_.reset();
+    if (succeeded) payload_.apply([this](auto&... each) { this->keep_results(each...); });
+    if (!std::exchange(is_concluded_, true)) payload_.~payload();
   }
 
   static job_kind shared_kind;
 
  private:
-  struct payload {
-    template <class F, class... Args>
-    explicit payload(F&& given, Args&&... args)
-        : function(std::forward<F>(given)), stored(Stored(std::forward<Args>(args))...) {}
-
-    Function function;
-    std::tuple<Stored...> stored;
-  };
-
   static constexpr job_kind make_kind() {
     if constexpr (is_batched<Function>) {
       using kernel = decltype(Function::kernel);
@@ -178,6 +262,8 @@ class typed_job final : public job_of<result_of<Stored...>> {
               .run_entry_on_host = &run_entry_on_host<entry>};
     } else {
       return {.stages = stage_count<Function>,
+              .is_replayed = is_replayed<Function>,
+              .takes_rows = takes_rows<Function>,
               .ends_without_user_code =
                   std::is_trivially_destructible_v<Function> &&
                   ((std::is_trivially_destructible_v<Stored> || Stored::owns_only_a_vector) && ...),
@@ -186,35 +272,54 @@ class typed_job final : public job_of<result_of<Stored...>> {
     }
   }
 
+  void take_stock() {
+    this->arguments = {described_.data(), described_.size()};
+    this->borrows = (Stored::borrows || ...);
+    if constexpr (is_batched<Function>) this->shape = payload_.function.shape;
+    const std::size_t from_options = this->after.size();
+    payload_.apply([this](auto&... each) {
+      (this->count_result(each), ...);
+      (each.add_dependencies(this->after), ...);
+    });
+    if constexpr ((Stored::depends || ...)) this->inherit_borrowers(from_options);
+    payload_.apply([this](auto&... each) { (each.enrol(*this), ...); });
+  }
+
   template <class Argument>
   void count_result([[maybe_unused]] const Argument& stored) {
-    if constexpr (!std::is_void_v<result_of<Argument>>) {
+    if constexpr (!std::is_void_v<taken_from<Argument>>) {
       this->result_bytes = saturating_sum(this->result_bytes, stored.describe().bytes);
+    }
+  }
+
+  template <class Argument>
+  void keep_only_result(Argument& stored) {
+    if constexpr (std::is_void_v<taken_from<Argument>>) {
+      stored.take();
+    } else {
+      this->value.emplace(stored.take());
+    }
+  }
+
+  void keep_results(Stored&... stored) {
+    if constexpr ((0 + ... + int{!std::is_void_v<taken_from<Stored>>}) > 1) {
+      this->value.emplace(std::tuple_cat(detail::take_as_tuple(stored)...));
+    } else {
+      (keep_only_result(stored), ...);
     }
   }
 
   template <class Visit>
   void for_each_argument(const Visit& visit) {
     [[maybe_unused]] argument* described = described_.data();
-    std::apply([&](auto&... each) { (visit(each, *described++), ...); }, payload_->stored);
-  }
-
-  template <std::size_t... Index>
-  int invoke_with(unsigned stage, job_context context, std::index_sequence<Index...>) {
-    return detail::call_stage(payload_->function, stage, context,
-                              std::get<Index>(payload_->stored).view(described_[Index])...);
-  }
-
-  template <std::size_t... Index>
-  void pack_with(void* place, std::index_sequence<Index...>) const {
-    using entry = batch_entry<decltype(Function::kernel), view_of<Stored>...>;
-    new (place) entry{{},
-                      {{std::get<Index>(payload_->stored).view(described_[Index])}...,
-                       payload_->function.kernel}};
+    payload_.apply([&](auto&... each) { (visit(each, *described++), ...); });
   }
 
   std::array<argument, sizeof...(Stored)> described_;
-  std::optional<payload> payload_;
+  bool is_concluded_ = false;
+  union {
+    payload payload_;  // Until it is concluded. std::optional would take longer to compile.
+  };
 };
 
 template <class Function, class... Stored>

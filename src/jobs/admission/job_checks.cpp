@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "device/locator.hpp"
 #include "jobs/dispatch/layout.hpp"
 #include "jobs/dispatch/managed_arguments.hpp"
 
@@ -28,6 +29,26 @@ void check_batch(const device_context& device, const job& record) {
   }
 }
 
+void check_rows(const dynamic_batch_options& options) {
+  if (options.largest_batch == 0 || options.running_batches == 0 || options.pad_to == 0 ||
+      options.longest_delay.count() < 0) {
+    throw error(errc::invalid_argument,
+                "its dynamic batch needs a largest_batch, running_batches and pad_to of at least "
+                "1, and a longest_delay that is not negative");
+  }
+}
+
+void locate_raw_pointer(device_context& device, argument& each) {
+  if (each.data == nullptr || each.bytes == 0 || each.bytes == overflowed) return;
+  const bound_thread bound(device.driver());
+  locator regions(device);
+  const memory_type type = regions.find(number_of(each.data)).type;
+  if (type != memory_type::device && type != memory_type::managed) return;
+  const box_copy whole = flat_box(each.data, each.data, each.bytes);
+  regions.check_place(whole, whole.to, true, "argument");
+  each.where = type == memory_type::device ? place::foreign_device : place::foreign_managed;
+}
+
 // A hint, so an update may be lost.
 void raise_to(std::atomic<std::size_t>& most, std::size_t bytes) {
   if (bytes > most.load(std::memory_order_relaxed)) most.store(bytes, std::memory_order_relaxed);
@@ -37,9 +58,11 @@ void raise_to(std::atomic<std::size_t>& most, std::size_t bytes) {
 
 void check_job(const job_services& services, job& record) {
   if (record.kind->form == job_form::batch) check_batch(services.device, record);
+  if (record.kind->takes_rows) check_rows(record.row_options());
   bool has_managed = false;
   for (std::size_t i = 0; i < record.arguments.size(); ++i) {
     argument& each = record.arguments[i];
+    if (each.is_raw_pointer) locate_raw_pointer(services.device, each);
     has_managed = has_managed || is_managed(each.where);
     if (each.device != services.device.id() && each.device != any_device &&
         each.where == place::pinned) {

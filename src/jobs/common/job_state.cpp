@@ -36,11 +36,19 @@ job::job(job_kind& of_kind, const job_options& options)
       deadline(options.deadline_),
       urgency(options.priority_),
       is_short(options.is_short_),
+      is_zero_copy(options.is_zero_copy_),
       site(options.site_),
       name(options.name_),
       after(options.after_) {}
 
 job::~job() = default;
+
+void job::inherit_borrowers(std::size_t first) {
+  for (const job_handle& earlier : std::span(after).subspan(first)) {
+    if (earlier.valid() && earlier.record().borrows) inherited.push_back(earlier);
+  }
+  borrows = borrows || !inherited.empty();
+}
 
 job_handle share(job& record) noexcept {
   record.references.fetch_add(1, std::memory_order_relaxed);
@@ -78,10 +86,16 @@ stop_answer request_stop(job& record, stop_reason reason) noexcept {
 
 bool sleep_until_done(job& record, instant limit) noexcept {
   while (limit == never || clock::now() < limit) {
-    const std::uint32_t state =
-        record.state.fetch_or(job_state::has_sleepers, std::memory_order_acquire);
+    // wake_batch() follows the update of the state that finds this thread's bit, so it changes
+    // the word after it is read here.
+    auto* const shared = record.batch_wake_word.load(std::memory_order_relaxed);
+    const std::uint32_t seen = shared != nullptr ? shared->load(std::memory_order_relaxed) : 0;
+    const std::uint32_t bit =
+        shared != nullptr ? job_state::has_batch_sleepers : job_state::has_sleepers;
+    const std::uint32_t state = record.state.fetch_or(bit, std::memory_order_acq_rel);
     if ((state & job_state::done) != 0) return true;
-    futex_wait(record.state, state | job_state::has_sleepers, limit);
+    shared != nullptr ? futex_wait(*shared, seen, limit)
+                      : futex_wait(record.state, state | bit, limit);
   }
   return record.is_done();
 }
@@ -115,6 +129,16 @@ bool add_listener(job& record, listener& who) noexcept {
 }
 
 void publish(job& record, const error* cause, callback_list& callbacks) noexcept {
+  auto* const shared = record.batch_wake_word.load(std::memory_order_relaxed);
+  if (publish_in_batch(record, cause, callbacks)) wake_batch(*shared);
+}
+
+void wake_batch(std::atomic<std::uint32_t>& wake_word) noexcept {
+  wake_word.fetch_add(1, std::memory_order_relaxed);
+  futex_wake(wake_word, all_threads);
+}
+
+bool publish_in_batch(job& record, const error* cause, callback_list& callbacks) noexcept {
   if (cause != nullptr) record.failure = with_job_named(record, *cause);
   const std::uint32_t before = record.state.fetch_or(job_state::done, std::memory_order_acq_rel);
   if ((before & job_state::has_sleepers) != 0) futex_wake(record.state, all_threads);
@@ -127,6 +151,7 @@ void publish(job& record, const error* cause, callback_list& callbacks) noexcept
       who.notify();
     }
   }
+  return (before & job_state::has_batch_sleepers) != 0;
 }
 
 std::string job_label(std::string_view name, source_site site) {

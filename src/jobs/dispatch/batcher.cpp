@@ -15,8 +15,6 @@ constexpr std::size_t least_slab_bytes = std::size_t{64} << 10;
 constexpr std::size_t most_batch_jobs = 1024;
 // One thread makes a dispatch's launches in turn, and all its jobs wait for the last.
 constexpr std::size_t most_launched_jobs = 64;
-// Places in the job budget are taken in handfuls, so that threads seldom meet at its lock.
-constexpr std::size_t places_at_once = 32;
 constexpr duration linger_for_each_in_flight = std::chrono::microseconds(40);
 constexpr duration longest_linger = std::chrono::microseconds(100);
 
@@ -42,9 +40,11 @@ batcher::batcher(const job_services& services, dispatch_pool& dispatches, unsign
 
 bool batcher::try_join(job& record, bool has_place) {
   const bool is_batch = record.kind->form == job_form::batch;
-  if ((!is_batch && !record.is_short) || record.deadline != never) return false;
+  if ((!is_batch && !record.is_short) || record.deadline != never || record.kind->is_replayed)
+    return false;
   const footprint size = plan_routes(record.arguments, *record.kind, true);
-  if (size.unstaged_bytes != 0 || size.slab_bytes() >= most_slab_bytes_ / 4) return false;
+  if (size.unstaged_bytes != 0 || size.has_counted || size.slab_bytes() >= most_slab_bytes_ / 4)
+    return false;
 
   batch_shard& home = shards_[thread_number() % shards_.size()];
   std::unique_lock lock(home.mutex);
@@ -64,7 +64,7 @@ bool batcher::try_join(job& record, bool has_place) {
     if (shared == nullptr) return false;
     lock.lock();
     shared->batch().open_in(home);
-  } else if (!try_take_place(found->jobs, record, has_place)) {
+  } else if (!found->jobs.try_reserve(record, has_place)) {
     return false;
   }
   const slab_placement where = shared->add(record, size);
@@ -79,17 +79,6 @@ bool batcher::try_join(job& record, bool has_place) {
     hand_over(*shared, home);
   }
   return true;
-}
-
-bool batcher::try_take_place(job_group& jobs, const job& record, bool has_place) {
-  jobs.reserve_member();
-  if (has_place) {
-    jobs.add_places(1);
-  } else if (jobs.free_places() == 0) {
-    jobs.add_places(
-        services_.device.limits().try_take_jobs(places_at_once, budget_priority_of(record)));
-  }
-  return jobs.free_places() != 0;
 }
 
 dispatch* batcher::open_dispatch(const job& first, const footprint& size, const batch_shard& home,

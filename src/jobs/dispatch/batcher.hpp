@@ -23,7 +23,6 @@ class batcher {
   bool try_join(job& record, bool has_place);
 
  private:
-  bool try_take_place(job_group& jobs, const job& record, bool has_place);
   dispatch* open_dispatch(const job& first, const footprint& size, const batch_shard& home,
                           bool has_place);
   void hand_over(dispatch& shared, batch_shard& home);

@@ -35,7 +35,7 @@ void wait_on_this_thread(instant until, wait_mode mode) {
 }  // namespace
 
 void dispatch::admit(priority wanted, unsigned nesting, shutdown_token token) {
-  state_ = state::admitted;
+  state_ = jobs_.has_rows() ? state::gathering : state::admitted;
   urgency = wanted;
   nesting_ = nesting;
   token_ = std::move(token);
@@ -49,6 +49,9 @@ slab_placement dispatch::add(job& record, const footprint& size) {
 
 next_step dispatch::work() noexcept {
   switch (state_) {
+    case state::gathering:
+      rows_.start_running();
+      return request_stream();
     case state::admitted:
       batch_.is_lingering.store(false, std::memory_order_relaxed);
       return upload_large();
@@ -79,6 +82,7 @@ next_step dispatch::work() noexcept {
 }
 
 next_step dispatch::poll(instant now) noexcept {
+  if (state_ == state::gathering) return rows_.gather(now);
   const bool is_on_stream =
       state_ == state::computing || state_ == state::quarantined || state_ == state::downloading;
   if (!is_on_stream) return next_step::work();
@@ -87,10 +91,11 @@ next_step dispatch::poll(instant now) noexcept {
 
 bool dispatch::is_brief() const noexcept {
   if (state_ == state::drained || state_ == state::downloading_large) {
-    return jobs_.layout().data_bytes() <= briefly_copied_bytes;
+    return jobs_.layout().data_bytes() <= briefly_copied_bytes && !jobs_.has_counted() &&
+           !jobs_.has_rows();
   }
   // A shared dispatch that is still open may gain any number of launches.
-  return jobs_.kind().form == job_form::batch || !jobs_.is_shared();
+  return jobs_.kind().form == job_form::batch || jobs_.has_rows() || !jobs_.is_shared();
 }
 
 next_step dispatch::upload_large() {
@@ -151,11 +156,14 @@ next_step dispatch::on_stream_empty(instant now) {
   watch_.learn(now, launcher_.is_mapped());
   if (launcher_.has_stages_left()) {
     state_ = state::between_stages;
-  } else if (launcher_.enqueue_downloads() != 0) {
+    return next_step::work();
+  }
+  rows_.stop_running();
+  if (launcher_.enqueue_downloads() != 0) {
     state_ = state::downloading;
     return next_step::poll_at(watch_.begin(stream_.slot()->stream, subject::download));
   }
-  return next_step::work();
+  return jobs_.are_all_zero_copy() ? offer_to_collector() : next_step::work();
 }
 
 // In a crowd the poller has no time to copy results out. A helper would have to be woken for it,
@@ -174,6 +182,8 @@ next_step dispatch::offer_to_collector() {
 }
 
 next_step dispatch::download_large() {
+  launcher_.collect_results();
+  jobs_.fit_counted_outputs();
   if (has_large(jobs_, direction::to_host) &&
       jobs_.failure_of(jobs_.members().front()) == nullptr) {
     streams_.release(stream_);
@@ -184,9 +194,10 @@ next_step dispatch::download_large() {
 
 next_step dispatch::end() {
   streams_.release(stream_);
-  launcher_.release_scratch();
+  launcher_.release_resources();
+  if (jobs_.has_rows()) rows_.retire();
   const callback_list callbacks = jobs_.end_jobs();
-  if (jobs_.is_shared()) batch_.retire();
+  if (jobs_.is_shared() && !jobs_.has_rows()) batch_.retire();
 
   const shutdown_token token = std::move(token_);
   callback_queue& queue = services_.completer.callbacks();
@@ -200,7 +211,7 @@ bool dispatch::move_large(direction way, state meanwhile) try {
   std::vector<bulk_argument> moved;
   for (const argument& each : jobs_.arguments()) {
     if (!goes_by_mover(each, way)) continue;
-    moved.push_back({each.data, jobs_.on_device() + each.offset, each.bytes, each.where});
+    moved.push_back({each.data, jobs_.on_device() + each.offset, each.bytes, each.where, each.gaps});
   }
   state_ = meanwhile;
   home_.large_arguments->move(moved, way, urgency, [this](const std::optional<error>& failure) {
@@ -234,7 +245,8 @@ bool dispatch::has(const job& record, bool may_have_others) const {
 
 bool dispatch::serve(job& record, bool may_serve_others) {
   const auto is_worth_serving = [&] {
-    return has(record, may_serve_others) && (may_serve_others || !watch_.is_on_event());
+    return has(record, may_serve_others) &&
+           (may_serve_others || (!watch_.is_on_event() && !rows_.is_held_back()));
   };
   if (!is_parked() || !is_worth_serving()) return false;
   const bound_thread bound(services_.device.driver());
@@ -243,7 +255,8 @@ bool dispatch::serve(job& record, bool may_serve_others) {
   std::optional<next_step> step =
       services_.workers.withdraw(*this, [&] { return has(record, may_serve_others); });
   if (!step) return false;
-  if (jobs_.is_shared() && (state_ == state::admitted || state_ == state::awaiting_stream)) {
+  if (jobs_.is_shared() && (state_ == state::gathering || state_ == state::admitted ||
+                            state_ == state::awaiting_stream)) {
     batch_.close();
     *step = next_step::work();
   }
@@ -269,6 +282,11 @@ void dispatch::expire(const job& record) noexcept {
   if (streams_.withdraw(stream_, [&] { return has(record, false); })) services_.workers.post(*this);
 }
 
+void dispatch::promote(unsigned nesting) noexcept {
+  rows_.release();
+  streams_.promote(stream_, nesting);
+}
+
 void dispatch::hurry() noexcept {
   if (batch_.is_lingering.load(std::memory_order_relaxed)) services_.workers.hurry(*this);
 }
@@ -278,7 +296,7 @@ dispatch& dispatch_pool::take() {
   if (free_.empty()) {
     // So that give() need not allocate.
     if (free_.capacity() <= all_.size()) free_.reserve(2 * all_.size() + 1);
-    return all_.emplace_back(services_, streams_, *this);
+    return all_.emplace_back(services_, streams_, cache_, *this);
   }
   dispatch& unused = *free_.back();
   free_.pop_back();

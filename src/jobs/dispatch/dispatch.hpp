@@ -11,6 +11,7 @@
 #include "jobs/dispatch/launcher.hpp"
 #include "jobs/dispatch/mover.hpp"
 #include "jobs/dispatch/open_batch.hpp"
+#include "jobs/dispatch/row_batch.hpp"
 #include "jobs/dispatch/stream_pool.hpp"
 #include "jobs/dispatch/stream_watch.hpp"
 
@@ -20,6 +21,7 @@ class dispatch_pool;
 
 /// What a dispatch waits for. docs/architecture.md has the diagram.
 enum class dispatch_state : unsigned char {
+  gathering,          ///< More rows, for a dynamic batch, and then a worker.
   admitted,           ///< A worker. A shared dispatch takes more jobs here and in awaiting_stream.
   uploading_large,    ///< The mover, with its arguments over 2 MiB.
   awaiting_stream,    ///< The stream pool.
@@ -44,12 +46,14 @@ enum class dispatch_state : unsigned char {
 /// pointer to one is safe to look at.
 class dispatch final : public task {
  public:
-  dispatch(const job_services& services, stream_pool& streams, dispatch_pool& home)
-      : services_(services), streams_(streams), home_(home) {}
+  dispatch(const job_services& services, stream_pool& streams, object_cache& cache,
+           dispatch_pool& home)
+      : services_(services), streams_(streams), home_(home), launcher_(services, cache, jobs_) {}
 
   job_group& jobs() { return jobs_; }
   open_batch& batch() { return batch_; }
-  /// Once jobs() is open: makes it `admitted`. It keeps the token until it ends.
+  row_batch& rows() { return rows_; }
+  /// Once jobs() is open: makes it `admitted` or `gathering`. It keeps the token until it ends.
   void admit(priority wanted, unsigned nesting, shutdown_token token);
   /// As job_group::add(), and the job then knows its dispatch.
   slab_placement add(job& record, const footprint& size);
@@ -70,8 +74,8 @@ class dispatch final : public task {
   void expire(const job& record) noexcept;
   /// Stops it from waiting for more jobs.
   void hurry() noexcept;
-  /// As stream_pool::promote().
-  void promote(unsigned nesting) noexcept { streams_.promote(stream_, nesting); }
+  /// A job function waits for it: as stream_pool::promote(), and it gathers no more rows.
+  void promote(unsigned nesting) noexcept;
 
  private:
   using state = dispatch_state;
@@ -102,16 +106,17 @@ class dispatch final : public task {
   shutdown_token token_;
   job_group jobs_{services_};
   open_batch batch_{*this, jobs_};
+  row_batch rows_{services_, batch_};
   stream_claim stream_{*this};
-  launcher launcher_{services_, jobs_};
+  launcher launcher_;
   stream_watch watch_{services_, streams_, jobs_, *this};
 };
 
 /// Keeps dispatches for reuse, and what they share. Any thread may use it.
 class dispatch_pool {
  public:
-  dispatch_pool(const job_services& services, stream_pool& streams)
-      : services_(services), streams_(streams) {}
+  dispatch_pool(const job_services& services, stream_pool& streams, object_cache& cache)
+      : services_(services), streams_(streams), cache_(cache) {}
 
   dispatch& take();
   void give(dispatch& unused) noexcept;
@@ -125,6 +130,7 @@ class dispatch_pool {
  private:
   const job_services& services_;
   stream_pool& streams_;
+  object_cache& cache_;
 
   alignas(64) brief_mutex mutex_;  // Guards the next two. They are bounded by the job budget.
   std::deque<dispatch> all_;

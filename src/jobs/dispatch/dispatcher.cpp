@@ -37,12 +37,19 @@ bool makes_anything(const job& record) {
 dispatcher::dispatcher(const job_services& services, unsigned cores)
     : services_(services),
       streams_(services.device.driver(), services.workers, services.options.streams),
-      dispatches_(services, streams_),
-      batcher_(services, dispatches_, std::min(cores, most_shards)) {}
+      cache_(services.device, services.options),
+      dispatches_(services, streams_, cache_),
+      batcher_(services, dispatches_, std::min(cores, most_shards)),
+      row_batcher_(services, dispatches_) {}
 
 bool dispatcher::try_join_batch(job& record) {
   return record.kind->form != job_form::custom && !makes_anything(record) &&
-         batcher_.try_join(record, false);
+         record.deadline == never && try_share(record, false);
+}
+
+bool dispatcher::try_share(job& record, bool has_place) {
+  return record.kind->takes_rows ? row_batcher_.try_join(record, has_place)
+                                 : batcher_.try_join(record, has_place);
 }
 
 void dispatcher::place(job& record, demand held) noexcept {
@@ -53,7 +60,7 @@ void dispatcher::place(job& record, demand held) noexcept {
       record.provide(source);
     }
     if (record.kind->form != job_form::custom) {
-      batcher_.try_join(record, true) ? void(held.jobs = 0) : place_alone(record, held);
+      try_share(record, true) ? void(held.jobs = 0) : place_alone(record, held);
     } else if (services_.completer.release_claim(record) && start(record)) {
       held = {};
       static_cast<custom_job&>(record).launch(services_);

@@ -3,6 +3,7 @@
 #include "jobs/common/job_state.hpp"
 #include "jobs/dispatch/batcher.hpp"
 #include "jobs/dispatch/dispatch.hpp"
+#include "jobs/dispatch/row_batcher.hpp"
 #include "jobs/dispatch/stream_pool.hpp"
 
 namespace sluice::detail {
@@ -33,18 +34,23 @@ class dispatcher {
 
   stream_pool& streams() { return streams_; }
   const stream_pool& streams() const { return streams_; }
+  object_cache& cache() { return cache_; }
+  const object_cache& cache() const { return cache_; }
   std::uint64_t launches() const { return dispatches_.launches(); }
   void set_mover(std::unique_ptr<mover> given) { dispatches_.large_arguments = std::move(given); }
   mover& large_argument_mover() const { return *dispatches_.large_arguments; }
 
  private:
+  bool try_share(job& record, bool has_place);
   void place_alone(job& record, demand& held);
   void hand_over(dispatch& alone, const job* record);
 
   const job_services& services_;
   stream_pool streams_;
+  object_cache cache_;
   dispatch_pool dispatches_;
   batcher batcher_;
+  row_batcher row_batcher_;
 };
 
 }  // namespace sluice::detail

@@ -1,11 +1,17 @@
 #include "sluice/job_context.hpp"
 
-#include <cstdint>
 #include <utility>
 
 #include "jobs/dispatch/launcher.hpp"
 
 namespace sluice {
+namespace {
+
+error not_in_replayed(const std::string& what) {
+  return {errc::unsupported, "its function cannot be captured for replayed(): it calls " + what};
+}
+
+}  // namespace
 
 CUstream_st* job_context::stream() const {
   if (on_gpu()) return launcher_->slot_->stream;
@@ -17,7 +23,12 @@ CUstream_st* job_context::stream() const {
 
 bool job_context::on_gpu() const noexcept { return launcher_->services_.device.on_gpu(); }
 
-void job_context::repeat() const { launcher_->is_repeat_asked_ = true; }
+std::size_t job_context::rows() const noexcept { return launcher_->rows_; }
+
+void job_context::repeat() const {
+  if (launcher_->jobs_.kind().is_replayed) throw not_in_replayed("repeat()");
+  launcher_->is_repeat_asked_ = true;
+}
 
 void job_context::enqueue_on_host(std::function<void()> work) const {
   if (on_gpu()) {
@@ -29,33 +40,42 @@ void job_context::enqueue_on_host(std::function<void()> work) const {
 }
 
 void* job_context::allocate(std::size_t bytes) const {
-  if (bytes == 0) return nullptr;
-  auto& blocks = launcher_->scratch_;
-  detail::launcher::scratch_block* best = nullptr;
-  for (auto& each : blocks) {
-    if (each.is_free && each.bytes >= bytes && (best == nullptr || each.bytes < best->bytes)) {
-      best = &each;
-    }
-  }
-  if (best == nullptr) {
-    blocks.push_back({launcher_->services_.device.make_block(detail::memory_kind::device, bytes),
-                      detail::block_bytes(bytes)});
-    best = &blocks.back();
-  }
-  best->is_free = false;
-  return best->memory.memory.get();
+  return launcher_->resources().scratch(bytes);
 }
 
 void job_context::recycle(const void* scratch_memory) const noexcept {
-  for (auto& each : launcher_->scratch_) {
-    const auto offset = reinterpret_cast<std::uintptr_t>(scratch_memory) -
-                        reinterpret_cast<std::uintptr_t>(each.memory.memory.get());
-    if (offset < each.bytes) each.is_free = true;
-  }
+  launcher_->resources().recycle(scratch_memory);
+}
+
+span<std::byte> job_context::workspace(std::size_t bytes) const {
+  return launcher_->resources().workspace(bytes, true);
+}
+
+span<std::byte> job_context::try_workspace(std::size_t bytes) const {
+  return launcher_->resources().workspace(bytes, false);
 }
 
 std::shared_ptr<void>& job_context::local(std::type_index type) const {
+  if (launcher_->jobs_.kind().is_replayed) {
+    throw not_in_replayed("per_stream(), and a graph runs on any stream; use cached()");
+  }
   return launcher_->slot_->locals[type];
+}
+
+void* job_context::take_cached(std::type_index type, std::string_view key,
+                               const std::function<std::shared_ptr<void>()>& make,
+                               cache_options how) const {
+  const detail::object_cache::key wanted(type, key);
+  detail::job_resources& resources = launcher_->resources();
+  if (void* const found = resources.find(wanted)) return found;
+  detail::object_cache::loan taken = launcher_->cache_.try_take(wanted);
+  if (!taken) {
+    const auto take = [&] { taken = launcher_->cache_.take(wanted, how.device_bytes, make); };
+    // Making an object may wait for the GPU, and must not be repeated by every replay.
+    detail::replayer& replays = launcher_->replayer_;
+    replays.capturing() != nullptr ? replays.outside_capture(take) : take();
+  }
+  return resources.keep(std::move(taken), how.is_free_once_enqueued);
 }
 
 }  // namespace sluice

@@ -1,22 +1,38 @@
 #include "jobs/dispatch/job_group.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <string>
 #include <utility>
 
+#include "jobs/dispatch/mover.hpp"
 #include "memory/host_copy.hpp"
 #include "system/failure.hpp"
 
 namespace sluice::detail {
 namespace {
 
+// Places in the job budget are taken in handfuls, so that threads seldom meet at its lock.
+constexpr std::size_t places_at_once = 32;
+
 // In a stream of small jobs, the core that reads these bytes next is not this one, so fetching the
 // target into its cache is waste (jobs.tiny_batched).
-void copy_staged(void* to, const void* from, std::size_t bytes, bool is_streaming) {
+void copy_staged(const argument& each, std::byte* slab, direction way, bool is_streaming) {
   constexpr std::size_t least_streamed_bytes = 2048;
-  if (is_streaming && bytes >= least_streamed_bytes) {
-    copy_bypassing_cache(to, from, bytes);
+  const auto copy = [is_streaming](void* to, const void* from, std::size_t bytes) {
+    if (is_streaming && bytes >= least_streamed_bytes) {
+      copy_bypassing_cache(to, from, bytes);
+    } else {
+      copy_on_host(to, from, bytes);
+    }
+  };
+  std::byte* const staged = slab + each.offset;
+  if (each.gaps != nullptr) {
+    for_each_row(packing_box(each.data, each.gaps, staged, each.bytes, way), copy);
+  } else if (way == direction::to_device) {
+    copy(staged, each.data, each.bytes);
   } else {
-    copy_on_host(to, from, bytes);
+    copy(each.data, staged, each.bytes);
   }
 }
 
@@ -32,6 +48,15 @@ void job_group::open_shared(const job& first, std::size_t slab_bytes, demand hel
   open(first, slab_bytes, slab_bytes, held);
   layout_ = slab_layout::for_many(slab_bytes);
   is_shared_ = true;
+}
+
+// A row's deadline ends it only while it has not started, since the others cannot be stopped.
+void job_group::open_for_rows(const job& first, std::size_t capacity, demand held) {
+  open(first, held.pinned_bytes, held.device_bytes, held);
+  layout_ = {};
+  is_shared_ = true;
+  row_capacity_ = capacity;
+  deadline_ = never;
 }
 
 void job_group::open(const job& first, std::size_t pinned_bytes, std::size_t device_bytes,
@@ -52,12 +77,25 @@ void job_group::open(const job& first, std::size_t pinned_bytes, std::size_t dev
   shape_ = first.shape;
   urgency_ = first.urgency;
   deadline_ = first.deadline;
-  are_all_short_ = is_all_in_slab_ = true;
+  row_capacity_ = 0;
+  has_counted_ = false;
+  are_all_short_ = are_all_zero_copy_ = is_all_in_slab_ = true;
   failure_.reset();
 }
 
 bool job_group::matches(const job& record) const {
   return kind_ == record.kind && shape_ == record.shape && urgency_ == record.urgency;
+}
+
+bool job_group::try_reserve(const job& record, bool has_place) {
+  reserve_member();
+  if (has_place) {
+    ++held_.jobs;
+  } else if (free_places() == 0) {
+    held_.jobs +=
+        services_.device.limits().try_take_jobs(places_at_once, budget_priority_of(record));
+  }
+  return free_places() != 0;
 }
 
 void job_group::reserve_member() {
@@ -67,6 +105,9 @@ void job_group::reserve_member() {
 slab_placement job_group::add(job& record, const footprint& size) {
   members_.push_back({share(record), &record, layout_.add(size)});
   size_.store(members_.size(), std::memory_order_relaxed);
+  if (has_rows()) record.batch_wake_word.store(&wake_word_, std::memory_order_relaxed);
+  has_counted_ = has_counted_ || size.has_counted;
+  are_all_zero_copy_ = are_all_zero_copy_ && record.is_zero_copy;
   are_all_short_ = are_all_short_ && record.is_short;
   is_all_in_slab_ = is_all_in_slab_ && !size.has_unstaged_or_resident;
   return members_.back().placement;
@@ -74,10 +115,17 @@ slab_placement job_group::add(job& record, const footprint& size) {
 
 void job_group::stage_in(job& record, slab_placement where) const {
   assign_offsets(record.arguments, *kind_, is_shared_, where, pinned_bytes_);
-  const bool is_streaming = size_hint() > 1;
+  stage_in(record);
+}
+
+void job_group::stage_in(const job& record) const {
+  const bool is_streaming = size_hint() > 1 && !has_rows();
   for (const argument& each : record.arguments) {
+    if (each.counted_element_bytes != 0) {
+      std::memset(pinned_ + each.count_offset, 0, sizeof(unsigned long long));
+    }
     if (each.way == route::staged && reads(each.mode)) {
-      copy_staged(pinned_ + each.offset, each.data, each.bytes, is_streaming);
+      copy_staged(each, pinned_, direction::to_device, is_streaming);
     }
   }
 }
@@ -121,6 +169,27 @@ const error* job_group::failure_of(const member& one) const {
   return failure_ ? &*failure_ : nullptr;
 }
 
+void job_group::fit_counted_outputs() noexcept try {
+  if (!has_counted_ || failure_of(members_.front()) != nullptr) return;
+  for (std::size_t i = 0; i < arguments().size(); ++i) {
+    argument& each = arguments()[i];
+    if (each.counted_element_bytes == 0) continue;
+    unsigned long long count = 0;
+    std::memcpy(&count, pinned_ + each.count_offset, sizeof(count));
+    const std::size_t capacity = each.bytes / each.counted_element_bytes;
+    if (count > capacity) {
+      throw error(errc::too_large, "argument " + std::to_string(i + 1) + " has room for " +
+                                       std::to_string(capacity) + " elements, and its count is " +
+                                       std::to_string(count));
+    }
+    members_.front().record->fit_counted(i, count);
+    each.bytes = count * each.counted_element_bytes;
+    if (count == 0) each.way = route::none;
+  }
+} catch (...) {
+  fail(current_error(errc::out_of_memory));
+}
+
 void job_group::abandon(bool is_download_enqueued) {
   // The caller may free or read its memory once the future ends, so such a job has to wait.
   const auto is_exposed = [&](const argument& each) {
@@ -155,11 +224,15 @@ callback_list job_group::end_jobs() {
   services_.completer.count_ended(succeeded, failed);
 
   callback_list callbacks;
+  bool has_sleepers = false;
   for (member& each : members_) {
     each.record->current_dispatch.store(nullptr, std::memory_order_relaxed);
-    if (each.now == member::started) publish(*each.record, failure_of(each), callbacks);
+    if (each.now == member::started) {
+      has_sleepers |= publish_in_batch(*each.record, failure_of(each), callbacks);
+    }
     each.handle = {};
   }
+  if (has_sleepers) wake_batch(wake_word_);
   members_.clear();
   return callbacks;
 }
@@ -168,8 +241,8 @@ void job_group::copy_out(const member& one) const {
   constexpr std::size_t least_streamed_jobs = 5;
   for (const argument& each : one.record->arguments) {
     if (each.way != route::staged || !writes(each.mode) || each.data == nullptr) continue;
-    copy_staged(each.data, pinned_ + each.offset, each.bytes,
-                members_.size() >= least_streamed_jobs);
+    copy_staged(each, pinned_, direction::to_host,
+                members_.size() >= least_streamed_jobs && !has_rows());
   }
 }
 

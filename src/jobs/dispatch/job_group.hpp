@@ -38,22 +38,25 @@ class job_group {
 
   explicit job_group(const job_services& services) : services_(services) {}
 
-  /// These two take memory, and then own `held`. If they throw, `held` is still the caller's.
+  /// These three take memory, and then own `held`. If they throw, `held` is still the caller's.
   void open_for_one(const job& only, const footprint& size, demand held);
   void open_shared(const job& first, std::size_t slab_bytes, demand held);
+  /// For a dynamic batch. `held` is what place_row() has returned.
+  void open_for_rows(const job& first, std::size_t capacity, demand held);
 
   /// Whether the job is of the kind, shape and priority that a shared group takes.
   bool matches(const job& record) const;
-  /// Sees to it that the next add() cannot throw.
-  void reserve_member();
+  /// Sees to it that the next add() cannot throw, and that there is a place in the job budget for
+  /// it: the one that the job has if `has_place`. False if the budget has none.
+  bool try_reserve(const job& record, bool has_place);
   /// Returns where the job's arguments go.
   slab_placement add(job& record, const footprint& size);
   /// Copies the job's inputs into the slab. Several threads may, each for its own job.
   void stage_in(job& record, slab_placement where) const;
+  /// The same for a row, whose offsets are set.
+  void stage_in(const job& record) const;
 
-  /// Places in the job budget that the group holds and no member uses.
-  std::size_t free_places() const { return held_.jobs - members_.size(); }
-  void add_places(std::size_t count) { held_.jobs += count; }
+  /// Gives back the places in the job budget that no member uses.
   void return_free_places();
 
   /// Starts the jobs, or ends them if a shutdown or the deadline forbids. Returns whether any has
@@ -64,6 +67,9 @@ class job_group {
   static void fail(member& one, const error& cause) noexcept;
   bool has_failed() const { return failure_.has_value(); }
   const error* failure_of(const member& one) const;
+
+  /// Once the slab is downloaded: cuts each counted output to its count, or fails the job.
+  void fit_counted_outputs() noexcept;
 
   /// Ends with the group's error those futures whose end lets nobody touch memory that the GPU
   /// still uses. The group keeps their functions and arguments.
@@ -82,6 +88,11 @@ class job_group {
   batch_shape shape() const { return shape_; }
   instant deadline() const { return deadline_; }
   bool is_shared() const { return is_shared_; }
+  /// Whether it is a dynamic batch, which is shared too.
+  bool has_rows() const { return row_capacity_ != 0; }
+  std::size_t row_capacity() const { return row_capacity_; }
+  bool has_counted() const { return has_counted_; }
+  bool are_all_zero_copy() const { return are_all_zero_copy_; }
   bool are_all_short() const { return are_all_short_; }
   bool is_all_in_slab() const { return is_all_in_slab_; }
   const demand& held() const { return held_; }
@@ -94,6 +105,8 @@ class job_group {
 
  private:
   void open(const job& first, std::size_t pinned_bytes, std::size_t device_bytes, demand held);
+  void reserve_member();
+  std::size_t free_places() const { return held_.jobs - members_.size(); }
   void copy_out(const member& one) const;
 
   const job_services& services_;
@@ -104,9 +117,13 @@ class job_group {
   priority urgency_ = priority::normal;
   instant deadline_ = never;
   bool is_shared_ = false;
+  std::size_t row_capacity_ = 0;
+  bool has_counted_ = false;
+  bool are_all_zero_copy_ = true;
   bool are_all_short_ = true;
   bool is_all_in_slab_ = true;
   std::optional<error> failure_;
+  std::atomic<std::uint32_t> wake_word_{0};  // See job::batch_wake_word.
 
   slab_layout layout_;
   std::byte* pinned_ = nullptr;

@@ -1,5 +1,7 @@
 #include "jobs/dispatch/layout.hpp"
 
+#include <algorithm>
+
 #include "memory/pool.hpp"
 
 namespace sluice::detail {
@@ -59,6 +61,10 @@ footprint plan_routes(std::span<argument> arguments, const job_kind& kind, bool 
       size.has_unstaged_or_resident = true;
       if (each.way != route::none || bytes == overflowed) add_to(size.unstaged_bytes, bytes);
     }
+    if (each.counted_element_bytes != 0) {
+      size.has_counted = true;
+      add_to(size.inout_bytes, block_alignment);
+    }
     const bool is_buffer = each.where == place::device || each.where == place::pinned;
     if (is_buffer && (each.is_new || (each.is_owned && !writes(each.mode)))) {
       demand& buffers = each.is_new ? size.new_buffers : size.consumed_buffers;
@@ -93,6 +99,10 @@ slab_placement slab_layout::add(const footprint& size) {
 void assign_offsets(std::span<argument> arguments, const job_kind& kind, bool is_shared,
                     slab_placement where, std::size_t unstaged_offset) {
   for (argument& each : arguments) {
+    if (each.counted_element_bytes != 0) {
+      each.count_offset = where.inout.offset;
+      where.inout.offset += block_alignment;
+    }
     if (each.way == route::none) continue;
     std::size_t& next = each.way == route::staged
                             ? by_access(each.mode, where.in, where.inout, where.out).offset
@@ -100,6 +110,41 @@ void assign_offsets(std::span<argument> arguments, const job_kind& kind, bool is
     each.offset = next;
     next += padded(each.bytes, kind, is_shared);
   }
+}
+
+std::optional<std::size_t> plan_row(std::span<argument> arguments) {
+  std::size_t bytes = 0;
+  for (argument& each : arguments) {
+    if (each.counted_element_bytes != 0 || each.gaps != nullptr) return std::nullopt;
+    const bool is_on_host = each.where == place::host || each.where == place::pinned;
+    const bool is_on_device = each.where == place::device || each.where == place::foreign_device;
+    if (each.bytes == 0 || (is_on_device && !writes(each.mode) && !each.is_owned)) {
+      each.way = route::none;
+    } else if (each.where == place::scratch || (is_on_host && each.bytes <= bulk_bytes)) {
+      each.way = is_on_host ? route::staged : route::scratch;
+      add_to(bytes, each.bytes);
+    } else {
+      return std::nullopt;
+    }
+  }
+  return bytes;
+}
+
+demand place_row(std::span<argument> arguments, std::size_t row, std::size_t capacity) {
+  demand needed;
+  for (const route way : {route::staged, route::scratch}) {
+    needed.pinned_bytes = needed.device_bytes;
+    for (argument& each : arguments) {
+      if (each.way != way) continue;
+      each.offset = needed.device_bytes + row * each.bytes;
+      needed.device_bytes += block_bytes(capacity * each.bytes);
+    }
+  }
+  return needed;
+}
+
+std::size_t padded_rows(std::size_t rows, std::size_t pad_to, std::size_t capacity) {
+  return std::min((rows + pad_to - 1) / pad_to * pad_to, capacity);
 }
 
 }  // namespace sluice::detail

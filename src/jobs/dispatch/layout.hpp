@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include "memory/budget.hpp"
@@ -25,6 +26,7 @@ struct footprint {
   demand new_buffers;
   demand consumed_buffers;  // Moved in, and only read: they go when the job ends.
   bool has_unstaged_or_resident = false;
+  bool has_counted = false;  // The count of each lies among the inout bytes.
 
   std::size_t slab_bytes() const;
   /// For a dispatch of its own.
@@ -75,5 +77,14 @@ class slab_layout {
 /// Sets each argument's offset: within `where` if it is staged, else from `unstaged_offset` on.
 void assign_offsets(std::span<argument> arguments, const job_kind& kind, bool is_shared,
                     slab_placement where, std::size_t unstaged_offset);
+
+/// Chooses the routes of a job that is a row of a dynamic batch, and returns the bytes that a row
+/// takes on the device. Nothing if its arguments cannot lie beside those of other rows.
+std::optional<std::size_t> plan_row(std::span<argument> arguments);
+/// Sets the offsets of that row of a batch. Each argument has a section for `capacity` rows: first
+/// those in the slab, then scratch memory. Returns the memory that the batch needs.
+demand place_row(std::span<argument> arguments, std::size_t row, std::size_t capacity);
+/// `rows`, rounded up to a multiple of `pad_to` as far as they fit.
+std::size_t padded_rows(std::size_t rows, std::size_t pad_to, std::size_t capacity);
 
 }  // namespace sluice::detail

@@ -24,7 +24,8 @@ class open_batch {
 
   open_batch(task& of, job_group& group) : dispatch(of), jobs(group) {}
 
-  /// These two need the shard's lock.
+  /// These three need the shard's lock.
+  bool is_open() const { return is_open_; }
   void open_in(batch_shard& home);
   void close_locked();
   /// No more jobs join.

@@ -6,6 +6,7 @@
 
 #include "driver/checked_calls.hpp"
 #include "executor/tuning.hpp"
+#include "jobs/common/thread_role.hpp"
 #include "jobs/dispatch/mapping_policy.hpp"
 #include "system/threads.hpp"
 
@@ -18,6 +19,8 @@ std::atomic<bool>& is_event_in_use(device_id device) {
   return flags[static_cast<std::size_t>(device) % flags.size()];
 }
 
+bool is_one_call(const job_group& jobs) { return jobs.members().size() == 1 || jobs.has_rows(); }
+
 }  // namespace
 
 instant stream_watch::begin(stream_handle stream, subject awaited) {
@@ -27,8 +30,8 @@ instant stream_watch::begin(stream_handle stream, subject awaited) {
   last_busy_ = {};
   failed_queries_ = 0;
   has_tried_event_ = false;
-  pace_ = {services_.options.wait, {}, wake_latency(), streams_.in_use()};
-  if (awaited == subject::kernels && !pace_.is_crowded() && jobs_.members().size() == 1) {
+  pace_ = {services_.options.wait, {}, wake_latency(), streams_.in_use(), is_serving()};
+  if (awaited == subject::kernels && pace_.is_timed() && is_one_call(jobs_)) {
     pace_.expected = expected_length(jobs_.kind().history.lengths);
   }
   return began_ + poll_delay({}, pace_);
@@ -57,9 +60,9 @@ instant stream_watch::next_poll(instant now) {
 }
 
 void stream_watch::learn(instant now, bool was_mapped) {
-  if (jobs_.members().size() != 1) return;
+  if (!is_one_call(jobs_)) return;
   kind_history& history = jobs_.kind().history;
-  if (!pace_.is_crowded()) {
+  if (pace_.is_timed()) {
     if (has_tried_event_) last_busy_ = std::max(last_busy_, now - began_ - tuning::event_latency);
     learn_length(history.lengths, pace_, last_busy_, now - began_);
   }

@@ -1,0 +1,11 @@
+#pragma once
+
+// The runtime with its jobs, futures, buffers and copies. It compiles much sooner than sluice.hpp,
+// since it leaves out job sets, tiles, the other kinds of memory and most standard headers.
+
+#include "sluice/macros.hpp"
+
+// An older compiler has had its one error from macros.hpp.
+#if __cplusplus > 201703L
+#include "sluice/runtime.hpp"
+#endif
