@@ -9,6 +9,10 @@ namespace sluice::bench {
 
 void measure_throughput(session& run);
 void measure_latency(session& run);
+void measure_expert(session& run);
+void measure_inference(session& run);
+void measure_data_sets(session& run);
+void measure_frames(session& run);
 void measure_growth(session& run);
 void measure_pageable_copies(session& run);
 void measure_pinned_copies(session& run);

@@ -26,9 +26,10 @@ future<void> submit(runtime& gpu, workload& work, std::size_t job, form as) {
     return gpu.submit(batched(work_batch()), in(work.input(job)), out(work.output(job)),
                       work.salt());
   }
-  return gpu.submit(job_options().declare_short(as == form::declared_short), work_function(),
-                    in(work.input(job)), out(work.output(job)), work.salt(),
-                    work.jobs()[job].busy_ns);
+  return gpu.submit(
+      job_options().declare_short(as == form::declared_short).zero_copy(as == form::zero_copy),
+      work_function(), in(work.input(job)), out(work.output(job)), work.salt(),
+      work.jobs()[job].busy_ns);
 }
 
 void run_in_order(runtime& gpu, workload& work, const load& how, form as, int thread) {
@@ -70,6 +71,16 @@ outcome run_with_sluice(runtime& gpu, workload& work, const load& how, form as) 
         run_as_they_end(gpu, work, how, as, next);
       }
     });
+  });
+}
+
+outcome run_one_by_one(runtime& gpu, workload& work) {
+  gpu.preload(work_kernel);
+  return work.run(work.jobs().size(), [&] {
+    for (std::size_t job = 0; job < work.jobs().size(); ++job) {
+      gpu.run(work_function(), in(work.input(job)), out(work.output(job)), work.salt(),
+              work.jobs()[job].busy_ns);
+    }
   });
 }
 

@@ -5,10 +5,13 @@
 
 namespace sluice::bench {
 
-enum class form { ordinary, declared_short, batch };
+enum class form { ordinary, declared_short, zero_copy, batch };
 
 /// Runs a workload through the public API, with a future for each job. Jobs of equal length are
 /// awaited in order, and others through a job_set.
 outcome run_with_sluice(runtime& gpu, workload& work, const load& how, form as);
+
+/// With runtime::run(), on the calling thread.
+outcome run_one_by_one(runtime& gpu, workload& work);
 
 }  // namespace sluice::bench

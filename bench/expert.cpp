@@ -1,0 +1,101 @@
+// The figures on jobs against the expert. Each side is first tried in several ways, and then
+// measured in its best.
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "expert_baselines.hpp"
+#include "suites.hpp"
+#include "with_sluice.hpp"
+
+namespace sluice::bench {
+namespace {
+
+struct variant {
+  std::string name;
+  std::function<outcome()> run;
+};
+
+variant fastest(session& run, const std::string& figure, const std::vector<variant>& all) {
+  variant best;
+  double best_rate = 0;
+  for (const variant& each : all) {
+    const double rate = run.raw(figure + "_trial." + each.name, "jobs/s", each.run().jobs_per_s);
+    if (rate > best_rate) best = each;
+    best_rate = std::max(best_rate, rate);
+  }
+  return best;
+}
+
+/// The figure is Sluice's rate over the expert's, or with `is_time` the inverse.
+void race(session& run, const std::string& figure, const std::vector<variant>& by_hand,
+          const std::vector<variant>& with_sluice, bool is_time = false) {
+  with_sluice.front().run();  // Grows the pools.
+  const variant theirs = fastest(run, figure, by_hand);
+  const variant ours = fastest(run, figure, with_sluice);
+  for (int round = 0; round < run.rounds(); ++round) {
+    const auto rate_of = [&](const variant& side) {
+      const outcome result = side.run();
+      run.raw(figure + "." + side.name + "_cpu", "us/job", result.cpu_us_per_job);
+      return run.raw(figure + "." + side.name, "jobs/s", result.jobs_per_s);
+    };
+    const double their_rate = rate_of(theirs);
+    const double our_rate = rate_of(ours);
+    run.figure(figure, is_time ? their_rate / our_rate : our_rate / their_rate);
+  }
+}
+
+void race_tiny(session& run, runtime& gpu) {
+  workload work = workload::named("tiny");
+  const std::size_t jobs = work.jobs().size();
+  std::vector<variant> by_hand;
+  std::vector<variant> with_sluice;
+  for (const int threads : {8, 6, 4}) {
+    const std::string label = std::to_string(threads) + "_threads_";
+    for (const int batch : {32, 64, 128}) {
+      by_hand.push_back({"hand_" + label + std::to_string(batch),
+                         [=, &work] { return run_hand_batches(work, jobs, threads, batch); }});
+    }
+    for (const int in_flight : {4096, 2048}) {
+      with_sluice.push_back({"sluice_" + label + std::to_string(in_flight), [=, &gpu, &work] {
+                               return run_with_sluice(gpu, work, {jobs, in_flight, threads},
+                                                      form::batch);
+                             }});
+    }
+  }
+  race(run, "expert.tiny", by_hand, with_sluice);
+}
+
+void race_varied(session& run, runtime& gpu, const std::string& name, int in_flight) {
+  workload work = workload::named(name);
+  const load how{work.jobs().size(), in_flight};
+  race(run, "expert." + name,
+       {{"hand_mapped", [&] { return run_expert_pool(work, how, pool_style::mapped); }},
+        {"hand_late", [&] { return run_expert_pool(work, how, pool_style::late_download); }}},
+       {{"sluice", [&] { return run_with_sluice(gpu, work, how, form::ordinary); }},
+        {"sluice_zero_copy", [&] { return run_with_sluice(gpu, work, how, form::zero_copy); }}});
+}
+
+void race_alone(session& run, runtime& gpu) {
+  workload work = workload::uniform(8000, 4096);
+  const load how{work.jobs().size(), 1, 1};
+  race(run, "expert.alone",
+       {{"hand_mapped", [&] { return run_expert_pool(work, how, pool_style::mapped); }}},
+       {{"sluice_submit", [&] { return run_with_sluice(gpu, work, how, form::ordinary); }},
+        {"sluice_run", [&] { return run_one_by_one(gpu, work); }}},
+       true);
+}
+
+}  // namespace
+
+void measure_expert(session& run) {
+  if (!run.wants("expert.")) return;
+  runtime gpu({.back_end = back_end::cuda});
+  if (run.wants("expert.alone")) race_alone(run, gpu);
+  if (run.wants("expert.tiny")) race_tiny(run, gpu);
+  if (run.wants("expert.mixed")) race_varied(run, gpu, "mixed", 32);
+  if (run.wants("expert.crowded")) race_varied(run, gpu, "crowded", 96);
+}
+
+}  // namespace sluice::bench

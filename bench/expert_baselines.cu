@@ -1,0 +1,159 @@
+#include <atomic>
+#include <cstring>
+#include <utility>
+
+#include "expert_baselines.hpp"
+#include "work_kernel.cuh"
+
+namespace sluice::bench {
+namespace {
+
+struct packed_job {
+  std::uint32_t first_word;  // From the start of the batch's buffer, which the table shares.
+  std::uint32_t words;
+  std::uint32_t salt;
+};
+
+__global__ void packed_kernel(std::uint32_t* buffer) {
+  const packed_job job = reinterpret_cast<const packed_job*>(buffer)[blockIdx.x];
+  std::uint32_t* const data = buffer + job.first_word;
+  for (unsigned i = threadIdx.x; i < job.words; i += blockDim.x) data[i] = data[i] * 3 + job.salt;
+}
+
+/// One batch in flight.
+class packed_batch {
+ public:
+  packed_batch(std::size_t most_jobs, std::size_t job_bytes)
+      : table_words_((most_jobs * sizeof(packed_job) + 255) / 256 * 64),
+        pinned_(make_pinned_memory(table_words_ * 4 + most_jobs * job_bytes)),
+        device_(make_device_memory(table_words_ * 4 + most_jobs * job_bytes)) {}
+
+  void begin(workload& work, std::size_t first, std::size_t end) {
+    first_ = first;
+    count_ = end - first;
+    std::uint32_t used = table_words_;
+    for (std::size_t i = 0; i < count_; ++i) {
+      const std::span input = work.input(first + i);
+      table()[i] = {used, static_cast<std::uint32_t>(input.size()), work.salt()};
+      std::memcpy(words() + used, input.data(), input.size_bytes());
+      used += input.size();
+    }
+    auto* const there = reinterpret_cast<std::uint32_t*>(device_.get());
+    check(cudaMemcpyAsync(there, words(), used * 4, cudaMemcpyHostToDevice, stream_.get()));
+    packed_kernel<<<count_, 256, 0, stream_.get()>>>(there);
+    check(cudaMemcpyAsync(words() + table_words_, there + table_words_, (used - table_words_) * 4,
+                          cudaMemcpyDeviceToHost, stream_.get()));
+  }
+
+  void end(workload& work) {
+    if (count_ != 0) check(cudaStreamSynchronize(stream_.get()));
+    for (std::size_t i = 0; i < count_; ++i) {
+      const std::span output = work.output(first_ + i);
+      std::memcpy(output.data(), words() + table()[i].first_word, output.size_bytes());
+    }
+    count_ = 0;
+  }
+
+ private:
+  std::uint32_t* words() { return reinterpret_cast<std::uint32_t*>(pinned_.get()); }
+  packed_job* table() { return reinterpret_cast<packed_job*>(pinned_.get()); }
+
+  std::uint32_t table_words_;
+  pinned_memory pinned_;
+  device_memory device_;
+  owned_stream stream_ = make_stream();
+  std::size_t first_ = 0;
+  std::size_t count_ = 0;
+};
+
+/// One job in flight.
+struct polled_job {
+  enum step { none, kernel, result };
+
+  void begin(workload& work, std::size_t number) {
+    job = number;
+    const std::span input = work.input(job);
+    std::memcpy(pinned, input.data(), input.size_bytes());
+    if (data != pinned) {
+      check(
+          cudaMemcpyAsync(data, pinned, input.size_bytes(), cudaMemcpyHostToDevice, stream.get()));
+    }
+    launch_work(stream.get(), data, data, input.size(), work.salt(), work.jobs()[job].busy_ns);
+    awaited = data != pinned ? kernel : result;
+  }
+
+  void poll(workload& work) {
+    if (awaited == none || cudaStreamQuery(stream.get()) == cudaErrorNotReady) return;
+    const std::span output = work.output(job);
+    if (awaited == kernel) {
+      check(
+          cudaMemcpyAsync(pinned, data, output.size_bytes(), cudaMemcpyDeviceToHost, stream.get()));
+    } else {
+      std::memcpy(output.data(), pinned, output.size_bytes());
+    }
+    awaited = awaited == kernel ? result : none;
+  }
+
+  owned_stream stream = make_stream();
+  std::byte* pinned = nullptr;
+  std::byte* data = nullptr;  // What the kernel works on.
+  std::size_t job = 0;
+  step awaited = none;
+};
+
+}  // namespace
+
+outcome run_hand_batches(workload& work, std::size_t jobs, int threads, std::size_t batch) {
+  constexpr std::size_t depth = 3;
+  std::vector<packed_batch> batches;
+  while (batches.size() < depth * threads) {
+    // So that no stream or page is used for the first time while the clock runs.
+    batches.emplace_back(batch, work.largest_bytes()).begin(work, 0, batch);
+    batches.back().end(work);
+  }
+  const load shares{jobs, threads, threads};
+  return work.run(jobs, [&] {
+    on_threads(threads, [&](int thread) {
+      const auto own = std::span(batches).subspan(thread * depth, depth);
+      const std::size_t end = shares.first_of(thread + 1);
+      for (std::size_t first = shares.first_of(thread), turn = 0; first < end; first += batch) {
+        packed_batch& next = own[turn++ % depth];
+        next.end(work);
+        next.begin(work, first, std::min(first + batch, end));
+      }
+      for (packed_batch& each : own) each.end(work);
+    });
+  });
+}
+
+outcome run_expert_pool(workload& work, const load& how, pool_style style) {
+  const std::size_t stride = (work.largest_bytes() + 255) / 256 * 256;
+  std::vector<polled_job> places(static_cast<std::size_t>(how.window()) * how.threads);
+  const pinned_memory pinned = make_pinned_memory(stride * places.size());
+  const device_memory device = make_device_memory(stride * places.size());
+  std::memset(pinned.get(), 0, stride * places.size());
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    places[i].pinned = pinned.get() + i * stride;
+    places[i].data = style == pool_style::mapped ? places[i].pinned : device.get() + i * stride;
+    launch_work(places[i].stream.get(), nullptr, nullptr, 0, 0, 0);
+  }
+  check(cudaDeviceSynchronize());
+
+  std::atomic<std::size_t> next{0};
+  return work.run(how.jobs, [&] {
+    on_threads(how.threads, [&](int thread) {
+      const auto own = std::span(places).subspan(thread * how.window(), how.window());
+      for (bool is_busy = true; std::exchange(is_busy, false);) {
+        for (polled_job& place : own) {
+          place.poll(work);
+          if (place.awaited == polled_job::none && next < how.jobs) {
+            if (const std::size_t job = next++; job < how.jobs) place.begin(work, job);
+          }
+          is_busy = is_busy || place.awaited != polled_job::none;
+        }
+      }
+    });
+  });
+}
+
+}  // namespace sluice::bench
