@@ -212,8 +212,13 @@ diagnosis diagnose(std::span<const trace::run> runs) {
   for (const trace::run& events : runs) {
     const timeline linked{events};
     study run{linked};
-    std::ranges::move(apply_rules(run, result.runs.size()), std::back_inserter(result.findings));
-    result.runs.emplace_back(summarise(linked)).time = overview_of(run);
+    std::vector<finding> findings = apply_rules(run, result.runs.size());
+    time_account& account = result.runs.emplace_back(summarise(linked)).time = overview_of(run);
+    account.has_hold_ups = std::ranges::any_of(findings, [&](const finding& each) {
+      return each.held_up_others && each.level == severity::warning &&
+             each.during == run.cut.main();
+    });
+    std::ranges::move(findings, std::back_inserter(result.findings));
     for (const rule* candidate : all_rules()) {
       if (can_check(*candidate, run)) result.unchecked_rules.erase(std::string{candidate->name});
     }

@@ -1,4 +1,6 @@
 // The rules on threads that wait.
+#include <gmock/gmock.h>
+
 #include "analysis/story.hpp"
 #include "trace/api.hpp"
 
@@ -30,6 +32,16 @@ TEST(HiddenSync, FindsAnyCallThatReturnedWithTheDrain) {
   s.kernel(14, 0, 0.01, 100);
   s.line(7).call("cudaDeviceSetLimit", 1, 100.5);
   EXPECT_EQ(s.warnings(), "hidden-sync:7");
+}
+
+TEST(HiddenSync, DoesNotSendACopyToStartUpNorCallKernelsTheLimit) {
+  story s;
+  s.kernel(14, 0, 0.01, 100);
+  s.thread(2).line(7).call("cudaMemcpyAsync", 1, 100.2, 15);
+  s.copies(copy_direction::to_host, memory_kind::pageable, 4096, 100.1, 100.15);
+  s.thread(3).line(9).call("cudaMalloc", 2, 100.3);
+  EXPECT_THAT(s.worst("hidden-sync").fix, ::testing::HasSubstr("pinned memory"));
+  EXPECT_THAT(verdict_of(s.account()), ::testing::EndsWith("might otherwise run meanwhile."));
 }
 
 TEST(HiddenSync, PassesSlowCallsThatDidNotWait) {

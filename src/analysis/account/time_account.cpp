@@ -34,6 +34,10 @@ std::string verdict_of(const time_account& account) {
                 : fmt::format("No one part is the limit; \"{}\" is the largest.",
                               name_of(*account.bound_by));
   }
+  // The account sees that a kernel runs, and not that others could have run beside it.
+  if (account.has_hold_ups && limit == limits[time_part::kernels]) {
+    limit = "But calls hold up other threads, whose kernels might otherwise run meanwhile.";
+  }
   const double computing = main->parts[time_part::kernels];
   return fmt::format(
       "{}, and {} {}. {}", length, has_others ? fmt::format("GPU {}", main->device) : "the GPU",

@@ -77,6 +77,8 @@ struct time_account {
   std::uint32_t main_device = 0;
   std::optional<loop_summary> loop;
   std::optional<time_part> bound_by;  ///< The largest part, if the data can tell.
+  /// Whether a call that held up other threads earned a warning. Not in a saved report.
+  bool has_hold_ups = false;
   std::vector<kernel_total> top_kernels;
   by_part<std::string> culprits;        ///< What most of each part went on, in a few words.
   std::vector<idle_stack> idle_stacks;  ///< The longest first.

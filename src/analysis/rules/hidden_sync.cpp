@@ -154,6 +154,8 @@ std::string_view hidden_sync_remedy(const timeline& events, const trace::call& c
       return "keep the memory pinned for the next job, and unpin it when the GPU is idle";
     case call_kind::create_stream:
       return "create the streams at start-up, and reuse them";
+    case call_kind::copy:
+      return "if its host memory is pageable, use pinned memory, which the driver need not stage";
     case call_kind::launch:
       return "launch this kernel once at start-up, so that the driver sets aside its local memory "
              "then";
@@ -170,9 +172,12 @@ std::vector<finding> check_hidden_sync(study& run) {
     finding& found = findings.emplace_back(sum.calls.to_finding(events));
     found.message = fmt::format("{} waited {} for work on the GPU ({})", events.text(call.name),
                                 time_text(*found.seconds), count_text(found.count, "call"));
-    found.why =
-        fmt::format("it waits for the whole GPU; here {}for {}", found.count > 1 ? "longest " : "",
-                    events.describe(events.longest_until(*sum.awaited, call.begin)));
+    found.why = fmt::format("{}; here {}for {}",
+                            call.kind == call_kind::copy
+                                ? "it returned only once all earlier work had ended"
+                                : "it waits for the whole GPU",
+                            found.count > 1 ? "longest " : "",
+                            events.describe(events.longest_until(*sum.awaited, call.begin)));
     if (sum.longest_hold_up) {
       found.held_up_others = true;
       found.moments.insert(found.moments.begin(), *sum.longest_hold_up);
