@@ -53,11 +53,11 @@ void race_tiny(session& run, runtime& gpu) {
   std::vector<variant> with_sluice;
   for (const int threads : {8, 6, 4}) {
     const std::string label = std::to_string(threads) + "_threads_";
-    for (const int batch : {32, 64, 128}) {
+    for (const int batch : {64, 128, 256}) {
       by_hand.push_back({"hand_" + label + std::to_string(batch),
                          [=, &work] { return run_hand_batches(work, jobs, threads, batch); }});
     }
-    for (const int in_flight : {4096, 2048}) {
+    for (const int in_flight : {8192, 4096}) {
       with_sluice.push_back({"sluice_" + label + std::to_string(in_flight), [=, &gpu, &work] {
                                return run_with_sluice(gpu, work, {jobs, in_flight, threads},
                                                       form::batch);
@@ -70,11 +70,15 @@ void race_tiny(session& run, runtime& gpu) {
 void race_varied(session& run, runtime& gpu, const std::string& name, int in_flight) {
   workload work = workload::named(name);
   const load how{work.jobs().size(), in_flight};
+  runtime spinning({.back_end = back_end::cuda, .wait = wait_mode::spin});
+  run_with_sluice(spinning, work, how, form::zero_copy);
   race(run, "expert." + name,
        {{"hand_mapped", [&] { return run_expert_pool(work, how, pool_style::mapped); }},
         {"hand_late", [&] { return run_expert_pool(work, how, pool_style::late_download); }}},
        {{"sluice", [&] { return run_with_sluice(gpu, work, how, form::ordinary); }},
-        {"sluice_zero_copy", [&] { return run_with_sluice(gpu, work, how, form::zero_copy); }}});
+        {"sluice_zero_copy", [&] { return run_with_sluice(gpu, work, how, form::zero_copy); }},
+        {"sluice_zero_copy_spinning",
+         [&] { return run_with_sluice(spinning, work, how, form::zero_copy); }}});
 }
 
 void race_alone(session& run, runtime& gpu) {

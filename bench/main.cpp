@@ -108,9 +108,10 @@ int run_benchmark(int argc, char** argv) {
     if (draws_curves) {
       measure_curves(run);
     } else {
-      for (const auto suite : {measure_throughput, measure_latency, measure_expert,
-                               measure_inference, measure_data_sets, measure_frames, measure_growth,
-                               measure_pageable_copies, measure_pinned_copies, measure_small_copies, measure_files, measure_run}) {
+      for (const auto suite :
+           {measure_throughput, measure_latency, measure_expert, measure_inference,
+            measure_data_sets, measure_frames, measure_growth, measure_pageable_copies,
+            measure_pinned_copies, measure_small_copies, measure_files, measure_run}) {
         suite(run);
         save();  // So that a run that is stopped leaves what it had.
       }

@@ -41,7 +41,11 @@ struct set_worker {
   void compute(cufftComplex* signal, cufftComplex* spectrum, std::size_t count) {
     const auto [plan, is_new] = plans.try_emplace(count);
     if (is_new) {
-      check_cufft(cufftPlan1d(&plan->second, static_cast<int>(count), CUFFT_C2C, 1));
+      auto size = static_cast<long long>(count);
+      std::size_t work_bytes = 0;
+      check_cufft(cufftCreate(&plan->second));
+      check_cufft(cufftMakePlanMany64(plan->second, 1, &size, nullptr, 1, 0, nullptr, 1, 0,
+                                      CUFFT_C2C, 1, &work_bytes));
       check_cufft(cufftSetStream(plan->second, stream.get()));
     }
     check_cufft(cufftExecC2C(plan->second, signal, spectrum, CUFFT_FORWARD));

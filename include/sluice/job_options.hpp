@@ -41,6 +41,7 @@ class job_options {
   }
   /// Has the kernels work on pinned memory across the link, with no upload or download, for host
   /// arguments of up to 2 MiB. It suits kernels that read or write each element once, in order.
+  /// It does nothing for replayed(), dynamic_batch() or a job with an out_up_to().
   job_options& zero_copy(bool is_zero_copy = true) {
     is_zero_copy_ = is_zero_copy;
     return *this;

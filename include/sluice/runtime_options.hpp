@@ -89,7 +89,8 @@ struct runtime_options {
   /// Called once, on a worker, when a GPU fault has poisoned the context.
   std::function<void(const error&)> on_device_lost{};
 
-  /// Most bytes, beside the budgets, in cached handles and plans, in graphs and in workspaces.
+  /// Most bytes, beside the budgets, in cached handles, plans and graphs. A job gets a workspace
+  /// only while those and the other jobs' workspaces leave room for it.
   /// 0: half of the device budget, and at most a sixteenth of the GPU's memory.
   std::size_t cache_bytes = 0;
   /// Most handles, plans and graphs that are kept.

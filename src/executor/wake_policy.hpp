@@ -24,15 +24,13 @@ struct pace {
   duration expected{};
   /// How late a sleep tends to end.
   duration wake_latency{};
-  /// The streams that are busy, this one included.
+  /// The streams that the same thread polls, this one included.
   unsigned streams = 1;
-  /// Whether a thread that waits for the work polls it, and nothing else.
-  bool has_own_thread = false;
+  /// Whether the work is a dynamic batch of several rows, each of which a late poll would delay.
+  bool has_many_waiters = false;
 
-  /// Whether they are so many that the poller is awake anyway.
+  /// Whether they are so many that the thread is awake anyway.
   bool is_crowded() const;
-  /// Whether the work is polled closely enough to learn its length, and to sleep by it.
-  bool is_timed() const { return has_own_thread || !is_crowded(); }
 };
 
 /// How long to wait before the next poll of work that began `age` ago.

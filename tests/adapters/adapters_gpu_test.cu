@@ -167,7 +167,7 @@ TEST_F(adapters, cufft_plans_are_shared_by_jobs_that_run_at_once_replayed_or_not
     EXPECT_TRUE(std::ranges::all_of(ended->job.get(), is_flat)) << ended->index;
   }
   const auto no_size = [](job_context job) { cufft_plan(job, CUFFT_C2C, {0}); };
-  EXPECT_TRUE(is_error(error_of(gpu.submit(no_size)), errc::launch_failed, "cuFFT"));
+  EXPECT_TRUE(is_error(error_of(gpu.submit(no_size)), errc::invalid_argument, "cuFFT"));
 }
 
 TEST_F(adapters, a_pmr_vector_is_pinned_and_freeing_it_waits_for_nothing) {

@@ -143,6 +143,38 @@ TEST_F(dynamic_batches, a_row_that_a_job_function_waits_for_is_not_held_back) {
   });
 }
 
+TEST_F(dynamic_batches, a_batch_that_gathers_makes_way_for_a_nested_job) {
+  runtime_options options = on_host();
+  options.device_budget_bytes = 1 << 20;
+  options.memory_patience = 1h;
+  runtime small(options);
+  const auto patient = dynamic_batch(do_nothing(), {.longest_delay = 1h});
+  const future<void> row = small.submit(patient, scratch<char>(4 << 10));
+  small.run([&](job_context) { small.run(do_nothing(), scratch<char>(900 << 10)); });
+  EXPECT_EQ(code_of(row), std::nullopt);
+}
+
+TEST_F(dynamic_batches, still_form_while_submitters_queue_for_places) {
+  runtime_options options = on_host();
+  options.max_jobs = 3;
+  runtime small(options);
+  gate first;
+  const future<void> holders[] = {small.submit(hold_on_host{&first}),
+                                  small.submit(hold_on_host{&first}),
+                                  small.submit(hold_on_host{&first})};
+  const auto threes = dynamic_batch(sum_rows{&log}, {.largest_batch = 3, .longest_delay = 1h});
+  std::vector<std::jthread> clients;
+  for (int i = 0; i < 6; ++i) {
+    clients.emplace_back([&] {
+      small.run(threes, in(words{1}), scratch<std::uint32_t>(1), out<std::uint32_t>(1), 0U);
+    });
+  }
+  ASSERT_TRUE(eventually([&] { return small.statistics().jobs_waiting == 6; }));
+  first.open();
+  clients.clear();
+  EXPECT_EQ(log.rows, (sizes{3, 3}));
+}
+
 TEST_F(dynamic_batches, device_memory_is_common_to_the_batch_and_a_large_row_runs_alone) {
   const auto scale = [](job_context job, span<const std::uint32_t> by, span<std::uint32_t> data) {
     EXPECT_EQ(by.size(), 1U);

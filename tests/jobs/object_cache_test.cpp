@@ -87,6 +87,49 @@ TEST_F(cached_objects, are_never_lent_to_two_jobs_and_a_blocked_holder_stops_nob
   }
 }
 
+TEST_F(cached_objects, are_not_shared_by_short_jobs_that_share_a_stream) {
+  runtime_options options = on_host();
+  options.streams = 1;
+  runtime gpu(options);
+  gate stream;
+  const future<void> in_front = gpu.submit(hold_on_host{&stream});
+  stream.await_arrivals(1);
+  const auto pass_through = [](job_context job, span<int> result, int value) {
+    int& cell = job.cached<int>(0, [] { return 0; }) = value;
+    job.enqueue_on_host([result, &cell] { result[0] = cell; });
+  };
+  job_set<std::vector<int>> jobs;
+  for (int i = 0; i < 20; ++i)
+    jobs.add(gpu.submit(job_options().declare_short(), pass_through, out<int>(1), i));
+  stream.open();
+  while (auto ended = jobs.next()) EXPECT_EQ(ended->job.get().front(), ended->index);
+}
+
+TEST_F(cached_objects, that_jobs_wait_for_leave_their_holder_a_thread) {
+  runtime_options options = on_host();
+  options.streams = 16;
+  options.workers = 2;
+  options.max_threads = 4;
+  options.cache_objects = 1;
+  runtime gpu(options);
+  job_set jobs;
+  for (int i = 0; i < 16; ++i) jobs.add(gpu.submit(stages(takes_object{&alive}, do_nothing())));
+  while (auto ended = jobs.next()) ended->job.get();
+  // One more for each second that a starved machine keeps a holder from running.
+  EXPECT_LT(live(), 4);
+}
+
+TEST_F(cached_objects, are_not_evicted_for_a_graph) {
+  runtime_options options = on_host();
+  options.cache_bytes = 1 << 20;
+  runtime gpu(options);
+  const auto takes_all = [alive = &alive](job_context job, span<int> /*data*/) {
+    takes_object{alive, 0, {1 << 20, true}}(job);
+  };
+  for (std::size_t i = 0; i < 6; ++i) gpu.run(replayed(takes_all), out<int>(1 + i % 2));
+  EXPECT_EQ(gpu.statistics().cache.made, 2U) << "the object, and the graph that came before it";
+}
+
 TEST_F(cached_objects, that_cannot_be_made_fail_only_that_job) {
   runtime gpu(on_host());
   const auto fails = [](job_context job) {

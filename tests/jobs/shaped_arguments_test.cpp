@@ -34,6 +34,19 @@ TEST(shaped_arguments, a_pointer_and_a_count_may_be_host_or_device_memory) {
   check_pointer_arguments(gpu);
 }
 
+TEST(owned_arguments, are_destroyed_before_the_function) {
+  struct watched_words : words {
+    std::shared_ptr<void> on_destruction;
+  };
+  runtime gpu(on_host());
+  std::string order;
+  const auto noting = [&](char name) {
+    return std::shared_ptr<void>(nullptr, [&order, name](void*) { order += name; });
+  };
+  gpu.run([kept = noting('f')](job_context, auto) {}, in(watched_words{words(1), noting('a')}));
+  EXPECT_EQ(order, "af");
+}
+
 TEST(zero_copy, makes_no_copy_for_host_arguments_beside_scratch_memory) {
   const auto driver = std::make_shared<scripted_driver>();
   runtime gpu(on_host(), driver);

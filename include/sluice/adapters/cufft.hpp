@@ -60,10 +60,15 @@ inline cufftHandle cufft_plan(job_context job, cufftType type,
   // An allowance for its twiddle factors, whose size cuFFT does not tell.
   constexpr std::size_t plan_bytes = std::size_t{1} << 20;
   detail::cufft_shape shape{type, static_cast<long long>(batch), 0, {}};
-  if (sizes.size() == 0 || sizes.size() > shape.sizes.size()) {
-    throw error(errc::invalid_argument, "a cuFFT plan has one, two or three sizes");
+  bool is_valid = batch != 0 && sizes.size() != 0 && sizes.size() <= shape.sizes.size();
+  for (const std::size_t size : sizes) {
+    is_valid = is_valid && size != 0;
+    if (is_valid) shape.sizes[shape.rank++] = static_cast<long long>(size);
   }
-  for (const std::size_t size : sizes) shape.sizes[shape.rank++] = static_cast<long long>(size);
+  if (!is_valid) {
+    throw error(errc::invalid_argument,
+                "a cuFFT plan has one, two or three sizes, and none of them or its batch is 0");
+  }
   CUstream_st* const stream = job.stream();
   const auto make = [&shape] { return detail::cufft_owner(shape); };
   const auto& owner = job.cached<detail::cufft_owner>(shape, make, {plan_bytes, true});

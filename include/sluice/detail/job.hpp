@@ -198,8 +198,6 @@ class SLUICE_API job {
   std::atomic<std::uint32_t> references{1};
   std::atomic<listener*> listeners{nullptr};
   std::atomic<dispatch*> current_dispatch{nullptr};
-  /// For a row: what its waiter sleeps on, so that one system call wakes the whole batch.
-  std::atomic<std::atomic<std::uint32_t>*> batch_wake_word{nullptr};
   std::exception_ptr failure;
   std::span<argument> arguments;
 

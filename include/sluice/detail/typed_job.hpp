@@ -54,17 +54,23 @@ auto take_as_tuple(Stored& stored) {
   }
 }
 
-/// A job's function and arguments. std::tuple would take much longer to compile.
+template <class Function>
+struct function_field {
+  Function function;
+};
+
+/// A job's function and arguments. std::tuple would take much longer to compile. The function is
+/// destroyed last, since it may own what the arguments need, such as their allocator.
 template <class Function, class Indices, class... Stored>
 struct job_payload;
 
 template <class Function, std::size_t... Index, class... Stored>
 struct job_payload<Function, std::index_sequence<Index...>, Stored...>
-    : entry_field<Index, Stored>... {
+    : function_field<Function>, entry_field<Index, Stored>... {
   template <class F, class... Args>
   explicit job_payload(F&& given, Args&&... args)
-      : entry_field<Index, Stored>{Stored(std::forward<Args>(args))}...,
-        function(std::forward<F>(given)) {}
+      : function_field<Function>{Function(std::forward<F>(given))},
+        entry_field<Index, Stored>{Stored(std::forward<Args>(args))}... {}
 
   /// Calls `call` with all the arguments.
   template <class Call>
@@ -78,8 +84,6 @@ struct job_payload<Function, std::index_sequence<Index...>, Stored...>
     return call(
         static_cast<const entry_field<Index, Stored>&>(*this).value.view(described[Index])...);
   }
-
-  Function function;
 };
 
 template <class Stored>

@@ -45,11 +45,12 @@ status end_cuda_capture(stream_handle stream, graph_handle* graph) {
   const cuda_api& api = cuda();
   CUgraph recorded = nullptr;
   status result = api.cuStreamEndCapture(stream, &recorded);
-  if (result == status::ok && graph != nullptr) {
+  if (result != status::ok) return result;
+  if (graph != nullptr) {
     result = without_throwing([&] { return check_copy_nodes(recorded); });
     if (result == status::ok) result = api.cuGraphInstantiateWithFlags(graph, recorded, 0);
   }
-  if (recorded != nullptr) api.cuGraphDestroy(recorded);
+  api.cuGraphDestroy(recorded);
   return result;
 }
 

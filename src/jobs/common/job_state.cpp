@@ -86,16 +86,10 @@ stop_answer request_stop(job& record, stop_reason reason) noexcept {
 
 bool sleep_until_done(job& record, instant limit) noexcept {
   while (limit == never || clock::now() < limit) {
-    // wake_batch() follows the update of the state that finds this thread's bit, so it changes
-    // the word after it is read here.
-    auto* const shared = record.batch_wake_word.load(std::memory_order_relaxed);
-    const std::uint32_t seen = shared != nullptr ? shared->load(std::memory_order_relaxed) : 0;
-    const std::uint32_t bit =
-        shared != nullptr ? job_state::has_batch_sleepers : job_state::has_sleepers;
-    const std::uint32_t state = record.state.fetch_or(bit, std::memory_order_acq_rel);
+    const std::uint32_t state =
+        record.state.fetch_or(job_state::has_sleepers, std::memory_order_acquire);
     if ((state & job_state::done) != 0) return true;
-    shared != nullptr ? futex_wait(*shared, seen, limit)
-                      : futex_wait(record.state, state | bit, limit);
+    futex_wait(record.state, state | job_state::has_sleepers, limit);
   }
   return record.is_done();
 }
@@ -129,16 +123,6 @@ bool add_listener(job& record, listener& who) noexcept {
 }
 
 void publish(job& record, const error* cause, callback_list& callbacks) noexcept {
-  auto* const shared = record.batch_wake_word.load(std::memory_order_relaxed);
-  if (publish_in_batch(record, cause, callbacks)) wake_batch(*shared);
-}
-
-void wake_batch(std::atomic<std::uint32_t>& wake_word) noexcept {
-  wake_word.fetch_add(1, std::memory_order_relaxed);
-  futex_wake(wake_word, all_threads);
-}
-
-bool publish_in_batch(job& record, const error* cause, callback_list& callbacks) noexcept {
   if (cause != nullptr) record.failure = with_job_named(record, *cause);
   const std::uint32_t before = record.state.fetch_or(job_state::done, std::memory_order_acq_rel);
   if ((before & job_state::has_sleepers) != 0) futex_wake(record.state, all_threads);
@@ -151,7 +135,6 @@ bool publish_in_batch(job& record, const error* cause, callback_list& callbacks)
       who.notify();
     }
   }
-  return (before & job_state::has_batch_sleepers) != 0;
 }
 
 std::string job_label(std::string_view name, source_site site) {

@@ -31,8 +31,6 @@ inline constexpr std::uint32_t claimed = 1 << 2;
 inline constexpr std::uint32_t started = 1 << 3;
 inline constexpr std::uint32_t ending = 1 << 4;
 inline constexpr std::uint32_t stop_requests = 0x1f << 5;  ///< A bit for each stop_reason.
-/// They sleep on job::batch_wake_word, and not on the state.
-inline constexpr std::uint32_t has_batch_sleepers = 1 << 10;
 }  // namespace job_state
 
 job_handle share(job& record) noexcept;
@@ -78,9 +76,6 @@ bool add_listener(job& record, listener& who) noexcept;
 /// Marks the job done, wakes its waiters and tells its listeners, but for those with user code,
 /// which it adds to `callbacks`. `cause` is null for success.
 void publish(job& record, const error* cause, callback_list& callbacks) noexcept;
-/// As publish(), but it returns whether the caller must call wake_batch() for the job's waiters.
-bool publish_in_batch(job& record, const error* cause, callback_list& callbacks) noexcept;
-void wake_batch(std::atomic<std::uint32_t>& wake_word) noexcept;
 
 /// `job "name" submitted at file:line`.
 std::string job_label(std::string_view name, source_site site);

@@ -211,7 +211,8 @@ bool dispatch::move_large(direction way, state meanwhile) try {
   std::vector<bulk_argument> moved;
   for (const argument& each : jobs_.arguments()) {
     if (!goes_by_mover(each, way)) continue;
-    moved.push_back({each.data, jobs_.on_device() + each.offset, each.bytes, each.where, each.gaps});
+    moved.push_back(
+        {each.data, jobs_.on_device() + each.offset, each.bytes, each.where, each.gaps});
   }
   state_ = meanwhile;
   home_.large_arguments->move(moved, way, urgency, [this](const std::optional<error>& failure) {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "jobs/common/thread_role.hpp"
 #include "jobs/dispatch/launcher.hpp"
 
 namespace sluice {
@@ -67,15 +68,20 @@ void* job_context::take_cached(std::type_index type, std::string_view key,
                                cache_options how) const {
   const detail::object_cache::key wanted(type, key);
   detail::job_resources& resources = launcher_->resources();
-  if (void* const found = resources.find(wanted)) return found;
+  const detail::job& user = detail::this_thread_role.function->record;
+  if (void* const found = resources.find(wanted, user)) return found;
   detail::object_cache::loan taken = launcher_->cache_.try_take(wanted);
   if (!taken) {
-    const auto take = [&] { taken = launcher_->cache_.take(wanted, how.device_bytes, make); };
+    // What another job of this dispatch has does not come back before this job ends.
+    const bool may_wait = !resources.has(wanted);
+    const auto take = [&] {
+      taken = launcher_->cache_.take(wanted, how.device_bytes, may_wait, make);
+    };
     // Making an object may wait for the GPU, and must not be repeated by every replay.
     detail::replayer& replays = launcher_->replayer_;
     replays.capturing() != nullptr ? replays.outside_capture(take) : take();
   }
-  return resources.keep(std::move(taken), how.is_free_once_enqueued);
+  return resources.keep(std::move(taken), user, how.is_free_once_enqueued);
 }
 
 }  // namespace sluice

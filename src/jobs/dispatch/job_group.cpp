@@ -105,7 +105,6 @@ void job_group::reserve_member() {
 slab_placement job_group::add(job& record, const footprint& size) {
   members_.push_back({share(record), &record, layout_.add(size)});
   size_.store(members_.size(), std::memory_order_relaxed);
-  if (has_rows()) record.batch_wake_word.store(&wake_word_, std::memory_order_relaxed);
   has_counted_ = has_counted_ || size.has_counted;
   are_all_zero_copy_ = are_all_zero_copy_ && record.is_zero_copy;
   are_all_short_ = are_all_short_ && record.is_short;
@@ -224,15 +223,11 @@ callback_list job_group::end_jobs() {
   services_.completer.count_ended(succeeded, failed);
 
   callback_list callbacks;
-  bool has_sleepers = false;
   for (member& each : members_) {
     each.record->current_dispatch.store(nullptr, std::memory_order_relaxed);
-    if (each.now == member::started) {
-      has_sleepers |= publish_in_batch(*each.record, failure_of(each), callbacks);
-    }
+    if (each.now == member::started) publish(*each.record, failure_of(each), callbacks);
     each.handle = {};
   }
-  if (has_sleepers) wake_batch(wake_word_);
   members_.clear();
   return callbacks;
 }

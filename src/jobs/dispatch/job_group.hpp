@@ -123,7 +123,6 @@ class job_group {
   bool are_all_short_ = true;
   bool is_all_in_slab_ = true;
   std::optional<error> failure_;
-  std::atomic<std::uint32_t> wake_word_{0};  // See job::batch_wake_word.
 
   slab_layout layout_;
   std::byte* pinned_ = nullptr;

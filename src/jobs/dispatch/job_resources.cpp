@@ -1,5 +1,6 @@
 #include "jobs/dispatch/job_resources.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace sluice::detail {
@@ -48,15 +49,22 @@ span<std::byte> job_resources::workspace(std::size_t bytes, bool is_needed) {
   return workspace_.subspan(0, bytes);
 }
 
-void* job_resources::find(object_cache::key wanted) const {
+void* job_resources::find(object_cache::key wanted, const job& user) const {
   for (const kept_object& each : objects_) {
-    if (each.loan.is_use_of(wanted)) return each.loan.object();
+    if ((each.user == &user || each.is_free_once_enqueued) && each.loan.is_use_of(wanted)) {
+      return each.loan.object();
+    }
   }
   return nullptr;
 }
 
-void* job_resources::keep(object_cache::loan taken, bool is_free_once_enqueued) {
-  objects_.push_back({std::move(taken), is_free_once_enqueued});
+bool job_resources::has(object_cache::key wanted) const {
+  return std::ranges::any_of(objects_,
+                             [&](const kept_object& each) { return each.loan.is_use_of(wanted); });
+}
+
+void* job_resources::keep(object_cache::loan taken, const job& user, bool is_free_once_enqueued) {
+  objects_.push_back({std::move(taken), &user, is_free_once_enqueued});
   return objects_.back().loan.object();
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "jobs/dispatch/object_cache.hpp"
+#include "sluice/detail/job.hpp"
 #include "sluice/span.hpp"
 
 namespace sluice::detail {
@@ -24,10 +25,13 @@ class job_resources {
   void recycle(const void* scratch_memory) noexcept;
   span<std::byte> workspace(std::size_t bytes, bool is_needed);
 
-  /// The object with that key that is in use here already, or null.
-  void* find(object_cache::key wanted) const;
+  /// The object with that key that `user` has already, or may share with the other short jobs on
+  /// its stream, or null.
+  void* find(object_cache::key wanted, const job& user) const;
+  /// Whether any job here has an object with that key.
+  bool has(object_cache::key wanted) const;
   /// Returns the object.
-  void* keep(object_cache::loan taken, bool is_free_once_enqueued);
+  void* keep(object_cache::loan taken, const job& user, bool is_free_once_enqueued);
 
   /// For a function that starts again, with nothing of its last call enqueued.
   void recycle_all() noexcept;
@@ -47,6 +51,7 @@ class job_resources {
   };
   struct kept_object {
     object_cache::loan loan;
+    const job* user;  // Only compared.
     bool is_free_once_enqueued;
   };
 

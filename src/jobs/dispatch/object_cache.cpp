@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "executor/tuning.hpp"
+#include "executor/worker_pool.hpp"
 
 namespace sluice::detail {
 namespace {
@@ -49,13 +50,13 @@ object_cache::loan object_cache::try_take(key wanted) {
   return lend_free(found->second);
 }
 
-object_cache::loan object_cache::take(key wanted, std::size_t bytes,
+object_cache::loan object_cache::take(key wanted, std::size_t bytes, bool may_wait,
                                       const std::function<std::shared_ptr<void>()>& make) {
   lock_type lock(mutex_);
   shelf& on = shelf_for(wanted);
   ++on.takers;
   try {
-    await_free_or_turn(lock, on, bytes);
+    await_free_or_turn(lock, on, bytes, may_wait);
     loan taken = on.free.empty() ? make_one(lock, on, bytes, make) : lend_free(on);
     --on.takers;
     return taken;
@@ -68,7 +69,10 @@ object_cache::loan object_cache::take(key wanted, std::size_t bytes,
 
 // Most objects are held for the microseconds that a function takes to enqueue, and cost
 // milliseconds and a stall to make. So another is made only once waiting has cost as much.
-void object_cache::await_free_or_turn(lock_type& lock, shelf& on, std::size_t bytes) {
+void object_cache::await_free_or_turn(lock_type& lock, shelf& on, std::size_t bytes,
+                                      bool may_wait) {
+  // The holder may need a worker for its next stage.
+  const worker_pool::waiting_scope extra_thread;
   const instant began = clock::now();
   while (on.free.empty()) {
     if (on.is_making) {
@@ -78,8 +82,10 @@ void object_cache::await_free_or_turn(lock_type& lock, shelf& on, std::size_t by
     const instant now = clock::now();
     const instant out_of_patience = std::max(began, on.last_free) + tuning::cache_patience;
     const bool is_due = on.waited >= on.cost;
-    if (on.objects == 0 || now >= out_of_patience || (is_due && fits(bytes))) return;
-    if (is_due && evict_one(lock)) continue;
+    if (on.objects == 0 || !may_wait || now >= out_of_patience || (is_due && fits(bytes))) return;
+    const bool could_fit =
+        on.objects < most_objects_ && saturating_product(on.objects + 1, bytes) <= most_bytes_;
+    if (is_due && could_fit && evict_one(lock)) continue;
     on.changed.wait_until(
         lock, is_due ? out_of_patience : std::min(out_of_patience, now + (on.cost - on.waited)));
     if (!on.is_making) on.waited += clock::now() - now;
@@ -119,7 +125,8 @@ object_cache::loan object_cache::make_one(lock_type& lock, shelf& on, std::size_
 bool object_cache::make_room(std::size_t bytes) {
   lock_type lock(mutex_);
   while (!fits(bytes)) {
-    if (bytes > most_bytes_ || !evict_one(lock)) return false;
+    const bool lacks_bytes = made_ - evicted_ < most_objects_;
+    if (bytes > most_bytes_ || !evict_one(lock, lacks_bytes)) return false;
   }
   return true;
 }
@@ -128,7 +135,9 @@ object_cache::loan object_cache::add(key name, std::shared_ptr<void> object) {
   const std::lock_guard lock(mutex_);
   shelf& on = shelf_for(name);
   try {
-    return shelve(on, object, 0);
+    loan added = shelve(on, object, 0);
+    added.entry_->is_graph = true;
+    return added;
   } catch (...) {
     drop_if_unused(on);
     throw;
@@ -229,9 +238,15 @@ bool object_cache::fits(std::size_t bytes) const {
   return made_ - evicted_ < most_objects_ && saturating_sum(kept_bytes_, bytes) <= most_bytes_;
 }
 
-bool object_cache::evict_one(lock_type& lock) {
-  std::unique_ptr<entry> oldest(unneeded_.pop_front());
+bool object_cache::evict_one(lock_type& lock, bool only_graphs) {
+  std::unique_ptr<entry> oldest;
+  for (entry& each : unneeded_) {
+    if (only_graphs && !each.is_graph) continue;
+    oldest.reset(&each);
+    break;
+  }
   if (oldest == nullptr) return false;
+  unneeded_.erase(*oldest);
   shelf& home = *oldest->home;
   home.free.erase(*oldest);
   --home.objects;

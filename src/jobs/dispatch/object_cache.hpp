@@ -63,12 +63,14 @@ class object_cache {
 
   /// Empty if no object with that key is free.
   loan try_take(key wanted);
-  /// Takes a free object, waits for one, or makes one. Throws what `make` throws.
-  loan take(key wanted, std::size_t bytes, const std::function<std::shared_ptr<void>()>& make);
+  /// Takes a free object, waits for one if it `may_wait`, or makes one. Throws what `make` throws.
+  loan take(key wanted, std::size_t bytes, bool may_wait,
+            const std::function<std::shared_ptr<void>()>& make);
 
-  /// Evicts until one more object and `bytes` fit. False if they do not.
+  /// Evicts until one more graph and `bytes` fit. False if they do not. For the bytes it evicts
+  /// only graphs, since a graph's capture would make the handle again.
   bool make_room(std::size_t bytes);
-  /// Adds an object that the caller has made, and lends it to the caller.
+  /// Adds a graph that the caller has made, and lends it to the caller.
   loan add(key name, std::shared_ptr<void> object);
   /// Null if the cache or the driver has no room.
   std::shared_ptr<void> try_allocate(memory_kind kind, std::size_t bytes, purpose use);
@@ -87,6 +89,7 @@ class object_cache {
     shelf* home = nullptr;
     std::size_t bytes = 0;
     unsigned loans = 0;
+    bool is_graph = false;
     list_hook<entry> free_hook;
     list_hook<entry> unneeded_hook;
   };
@@ -113,8 +116,8 @@ class object_cache {
   loan lend_free(shelf& from);
   loan shelve(shelf& on, std::shared_ptr<void>& object, std::size_t bytes);
   bool fits(std::size_t bytes) const;
-  bool evict_one(lock_type& lock);
-  void await_free_or_turn(lock_type& lock, shelf& on, std::size_t bytes);
+  bool evict_one(lock_type& lock, bool only_graphs = false);
+  void await_free_or_turn(lock_type& lock, shelf& on, std::size_t bytes, bool may_wait);
   loan make_one(lock_type& lock, shelf& on, std::size_t bytes,
                 const std::function<std::shared_ptr<void>()>& make);
 

@@ -27,7 +27,9 @@ bool row_batch::has_room() const {
 
 next_step row_batch::gather(instant now) {
   const instant next_look = now + tuning::gathering_look;
-  if (!is_released_.load(std::memory_order_relaxed) && services_.shutdown.is_open()) {
+  // A job function may be waiting for the memory that this batch holds.
+  if (!is_released_.load(std::memory_order_relaxed) && services_.shutdown.is_open() &&
+      !services_.device.limits().has_nested_ticket()) {
     if (now < delay_ends_) return next_step::poll_at(std::min(delay_ends_, next_look));
     const std::lock_guard lock(lines_->shard.mutex);
     if (line_->second.running >= most_running_) return next_step::poll_at(next_look);

@@ -68,7 +68,7 @@ dispatch* row_batcher::find_or_open(lock_type& lock, const std::string& identity
     lock.unlock();
     shutdown_token token =
         has_place ? services_.shutdown.token() : services_.shutdown.token_for_new_work();
-    dispatch* const fresh = token ? take_dispatch(record, capacity) : nullptr;
+    dispatch* const fresh = token ? take_dispatch(record, capacity, has_place) : nullptr;
     if (fresh == nullptr) return nullptr;
     lock.lock();
     const bool is_needed = with_room(identity) == nullptr;
@@ -91,10 +91,14 @@ dispatch* row_batcher::find_or_open(lock_type& lock, const std::string& identity
   }
 }
 
-dispatch* row_batcher::take_dispatch(job& first, std::size_t capacity) {
+dispatch* row_batcher::take_dispatch(job& first, std::size_t capacity, bool has_place) {
   budget& limits = services_.device.limits();
   const demand taken = place_row(first.arguments, 0, capacity);
-  if (!limits.try_take({taken, budget_priority_of(first)})) return nullptr;
+  // A job with a place has had its turn. Were it to yield to those that queue for places, no batch
+  // would open just when the load is highest.
+  const bool fits = has_place ? limits.try_take_first(taken)
+                              : limits.try_take({taken, budget_priority_of(first)});
+  if (!fits) return nullptr;
   dispatch* fresh = nullptr;
   try {
     fresh = &dispatches_.take();

@@ -22,7 +22,7 @@ class row_batcher {
   using lock_type = std::unique_lock<brief_mutex>;
 
   std::size_t capacity_for(std::size_t row_bytes, std::size_t largest_batch) const;
-  dispatch* take_dispatch(job& first, std::size_t capacity);
+  dispatch* take_dispatch(job& first, std::size_t capacity, bool has_place);
   void give_back(dispatch& unused);
   /// Needs the lock.
   dispatch* with_room(const std::string& identity);

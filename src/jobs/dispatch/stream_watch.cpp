@@ -6,7 +6,6 @@
 
 #include "driver/checked_calls.hpp"
 #include "executor/tuning.hpp"
-#include "jobs/common/thread_role.hpp"
 #include "jobs/dispatch/mapping_policy.hpp"
 #include "system/threads.hpp"
 
@@ -30,10 +29,11 @@ instant stream_watch::begin(stream_handle stream, subject awaited) {
   last_busy_ = {};
   failed_queries_ = 0;
   has_tried_event_ = false;
-  pace_ = {services_.options.wait, {}, wake_latency(), streams_.in_use(), is_serving()};
-  if (awaited == subject::kernels && pace_.is_timed() && is_one_call(jobs_)) {
+  pace_ = {services_.options.wait, {}, wake_latency(), streams_.in_use()};
+  if (awaited == subject::kernels && !pace_.is_crowded() && is_one_call(jobs_)) {
     pace_.expected = expected_length(jobs_.kind().history.lengths);
   }
+  pace_.has_many_waiters = jobs_.has_rows() && jobs_.members().size() > 1;
   return began_ + poll_delay({}, pace_);
 }
 
@@ -62,7 +62,7 @@ instant stream_watch::next_poll(instant now) {
 void stream_watch::learn(instant now, bool was_mapped) {
   if (!is_one_call(jobs_)) return;
   kind_history& history = jobs_.kind().history;
-  if (pace_.is_timed()) {
+  if (!pace_.is_crowded()) {
     if (has_tried_event_) last_busy_ = std::max(last_busy_, now - began_ - tuning::event_latency);
     learn_length(history.lengths, pace_, last_busy_, now - began_);
   }
