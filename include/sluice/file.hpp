@@ -11,20 +11,32 @@
 
 namespace sluice {
 
+namespace detail {
+
+/// An empty path stays empty.
+SLUICE_API std::string absolute_path(const std::string& path);
+
+struct file_identity {
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+};
+
+}  // namespace detail
+
 /// Bytes of a regular file, as an end of runtime::copy() or an argument of a job. It holds only the
 /// path: the file is looked at once the job's dependencies have ended, and is open only while its
-/// bytes move. Every failure is errc::file_error, with a std::system_error as its cause if the
-/// system gave one.
+/// bytes move. What is wrong with the file is an errc::file_error, with a std::system_error as its
+/// cause if the system gave one.
 ///
 /// A file that is written is made if it is missing, and grows as needed. It is never truncated or
 /// synced.
 class file_range {
  public:
   /// Without `bytes`, it is as long as the other end of a copy. As an argument that is read, it is
-  /// then the rest of the file.
-  explicit file_range(std::string path, std::uint64_t offset = 0,
+  /// then the rest of the file. A relative path starts from the working folder of this moment.
+  explicit file_range(const std::string& path, std::uint64_t offset = 0,
                       std::optional<std::size_t> bytes = {})
-      : path_(std::move(path)), offset_(offset), bytes_(bytes) {}
+      : path_(detail::absolute_path(path)), offset_(offset), bytes_(bytes) {}
 
   /// Reads through the page cache even what is not there yet, so that the next read finds it.
   /// Otherwise large reads of such data use direct I/O, and leave the cache as it is.
@@ -37,6 +49,10 @@ class file_range {
   std::uint64_t offset() const { return offset_; }
   std::optional<std::size_t> bytes() const { return bytes_; }
   bool keeps_cached() const { return keeps_cached_; }
+
+  /// For the library: the file that an inout() argument was found to be, so that no other is
+  /// overwritten.
+  mutable std::optional<detail::file_identity> found_as;
 
  private:
   std::string path_;

@@ -77,10 +77,15 @@ void copy_file::write(const std::byte* from, std::uint64_t offset, std::size_t b
 
 void copy_file::open(int flags) {
   const std::lock_guard lock(mutex_);
-  while (descriptor_ < 0) {
-    descriptor_ = ::open(path_.c_str(), flags | common_flags, 0666);
+  for (flags |= common_flags; descriptor_ < 0;) {
+    descriptor_ = ::open(path_.c_str(), flags, 0666);
     const int number = errno;
-    if (descriptor_ < 0 && number != EINTR) throw file_failure(path_, "cannot be opened", number);
+    if (descriptor_ >= 0 || number == EINTR) continue;
+    // Another process has a lease on the file, and has now been told to give it up.
+    if (number != EWOULDBLOCK || (flags & O_NONBLOCK) == 0) {
+      throw file_failure(path_, "cannot be opened", number);
+    }
+    flags &= ~O_NONBLOCK;
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "jobs/common/exit_watch.hpp"
 #include "jobs/common/thread_role.hpp"
 #include "runtime/runtime_state.hpp"
 #include "sluice/runtime.hpp"
@@ -23,13 +22,9 @@ job_handle try_inline_copy(runtime_state& state, const job_options& options, cop
   if (order.pieces.size() != 1 || !may_skip_admission(owner, options)) return {};
   const shutdown_token token = owner.shutdown().token_for_new_work();
   if (!token) return {};
-  job_handle made = mover_of(owner).copy_inline(state.shared, options, order,
-                                                policy.value_or(owner.options().copy_policy));
-  // As submit_job() does for a first job, since exit() may find this one on its way.
-  if (made.valid() && !made.record().is_done() && !state.has_had_job.exchange(true)) {
-    renew_exit_hook();
-  }
-  return made;
+  state.note_work();
+  return mover_of(owner).copy_inline(state.shared, options, order,
+                                     policy.value_or(owner.options().copy_policy));
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include "jobs/common/exit_watch.hpp"
 #include "jobs/common/thread_role.hpp"
 #include "jobs/function_wait.hpp"
 #include "runtime/runtime_state.hpp"
@@ -17,9 +16,7 @@ job_handle submit_job(runtime& gpu, job* record, reservation* reserved) {
   job_handle handle(record);
   runtime_state& state = gpu.state();
   record->owner = state.anchors[thread_number() % state.anchors.size()];
-  if (!state.has_had_job.load(std::memory_order_relaxed) && !state.has_had_job.exchange(true)) {
-    renew_exit_hook();
-  }
+  state.note_work();
   record->owner->admitting().admit(
       *record, reserved != nullptr ? std::optional(reserved->release()) : std::nullopt);
   return handle;

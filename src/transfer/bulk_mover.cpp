@@ -56,8 +56,10 @@ copy_settings settings_of(const runtime_options& options) {
 }
 
 // A thread reads the page cache at about two thirds of the rate at which it copies memory.
-copy_settings file_settings_of(const runtime_options& options) {
+copy_settings file_settings_of(const runtime_options& options, const demand& limit) {
   copy_settings settings = settings_of(options);
+  // A disk that stalls must leave the budget to the jobs.
+  settings.staging_bytes = std::min(settings.staging_bytes, limit.pinned_bytes / 16);
   settings.default_threads *= 2;
   return settings;
 }
@@ -79,7 +81,9 @@ void tell_of_valid_bytes(copy_request& request) {
         if (paths[i].empty()) continue;
         text += "; the first " + std::to_string(valid) + " of its " +
                 std::to_string(request.boxes[i].bytes()) + " bytes of \"" + paths[i] +
-                "\" are valid";
+                (request.way == copy_direction::to_host
+                     ? "\" are valid"
+                     : "\" were read, and the job has not changed it");
       }
       return error(cause->code(), text,
                    {.driver_status = cause->driver_status(), .cause = cause->cause()});
@@ -95,7 +99,8 @@ bulk_mover::bulk_mover(scheduler& owner)
               staging_ring_bytes(settings_of(owner.options()), owner.device().limits().limit())),
       engine_(owner.device(), settings_of(owner.options()),
               [&owner] { return owner.shutdown().is_abandoning(); }),
-      file_engine_(owner.device(), file_settings_of(owner.options()),
+      file_engine_(owner.device(),
+                   file_settings_of(owner.options(), owner.device().limits().limit()),
                    [&owner] { return owner.shutdown().is_abandoning(); }) {
   if (owner.device().on_gpu()) warm_up();
 }

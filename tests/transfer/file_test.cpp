@@ -336,6 +336,26 @@ TEST_F(files, that_cannot_be_written_end_their_job_alone_and_say_what_is_valid) 
                            path("cut")));
 }
 
+TEST_F(files, that_change_under_an_inout_job_are_not_overwritten) {
+  runtime gpu(on_host());
+  const bytes old(100, 1);
+  const bytes fresh(100, 2);
+  const auto after = [&](const std::function<void()>& change) {
+    const auto clears = [&](job_context job, span<std::byte> data) {
+      change();
+      job.enqueue_on_host([data] { std::ranges::fill(data, std::byte{0}); });
+    };
+    return error_of(gpu.submit(clears, inout(file_range(made(old)))));
+  };
+  EXPECT_TRUE(is_error(after([&] { std::filesystem::rename(made(fresh, "next"), path()); }),
+                       errc::file_error, "has been replaced"));
+  EXPECT_EQ(read_back(), fresh);
+  EXPECT_TRUE(is_error(after([&] { std::filesystem::resize_file(path(), 0); }), errc::file_error,
+                       "is short"));
+  EXPECT_EQ(read_back(), bytes());
+  EXPECT_EQ(file_range("here").path(), std::filesystem::current_path() / "here");
+}
+
 TEST_F(files, that_cannot_be_read_end_their_job_before_its_function) {
   rig test;
   // It has a size, and yet a read of it fails.
