@@ -76,8 +76,10 @@ std::string short_name(std::string_view function) {
       const std::string_view symbol = rest.substr(0, rest.starts_with("()") ? 2 : rest.find('('));
       name += symbol;
       at += std::max<std::size_t>(symbol.size(), 1) - 1;
-    } else if (depth == 0 && rest.starts_with("{lambda")) {
-      // "main::{lambda()#1}::operator()() const" reads better as "lambda in main".
+    } else if (depth == 0 &&
+               (rest.starts_with("{lambda") || (rest.starts_with("$_") && name.ends_with("::")))) {
+      // "main::{lambda()#1}::operator()() const" reads better as "lambda in main". clang's name for
+      // it is "main::$_0::operator()() const".
       return name.ends_with("::") ? "lambda in " + name.substr(0, name.size() - 2) : "lambda";
     } else if (c == '<' || c == '(' || c == '[') {
       ++depth;

@@ -69,6 +69,7 @@ TEST(Site, IsALibrarysFrameOnAThreadWithNoUserCode) {
 TEST(Wording, ShortensNames) {
   EXPECT_EQ(short_name("std::vector<int> (anonymous namespace)::a::b<c<d> >(int) const"), "a::b");
   EXPECT_EQ(short_name("main::{lambda()#1}::operator()() const"), "lambda in main");
+  EXPECT_EQ(short_name("main::$_0::operator()() const"), "lambda in main");
   EXPECT_EQ(short_name("ring::operator<<(int)"), "ring::operator<<");
 }
 
