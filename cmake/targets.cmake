@@ -23,6 +23,17 @@ if(SLUICE_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${SLUICE_SANITIZE}>"
     "$<$<COMPILE_LANGUAGE:C,CXX>:-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
   add_link_options("-fsanitize=${SLUICE_SANITIZE}")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # As g++ does. A library that is loaded into another's program needs the runtime to be shared.
+    execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-runtime-dir
+      OUTPUT_VARIABLE runtimes OUTPUT_STRIP_TRAILING_WHITESPACE)
+    add_link_options(-shared-libsan "LINKER:-rpath,${runtimes}")
+    if(SLUICE_SANITIZE MATCHES undefined)
+      # The checks that g++ has. `function` refuses a C function whose handles are declared as void*.
+      add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fno-sanitize=function>"
+        "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=vptr;-fno-sanitize-recover=vptr>")
+    endif()
+  endif()
 endif()
 
 # Gives `target` the project's compiler settings.

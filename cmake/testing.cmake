@@ -40,7 +40,9 @@ function(sluice_add_script_test name script)
   add_test(NAME ${name} COMMAND "${SLUICE_TEST_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${script}")
   set(variables "SLUICE=$<TARGET_FILE:sluice_command>" "SLUICE_SHARED_DIR=${SLUICE_SHARED_DIR}"
     "PYTHONPATH=${PROJECT_SOURCE_DIR}/tests")
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${variables}" SKIP_RETURN_CODE 77 TIMEOUT 600)
+  # With a cost it starts early, and does not end the run on one core.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${variables}" SKIP_RETURN_CODE 77 TIMEOUT 600
+    COST 30)
 endfunction()
 
 if(NOT SLUICE_SANITIZE)

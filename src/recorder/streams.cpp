@@ -32,8 +32,8 @@ bool is_default(CUstream stream) {
 
 trace::stream_id stream_registry::add(const stream_handle& handle, trace::stream_kind kind) {
   if (is_default(handle.stream)) {
-    stream_cache none;
-    return find(handle, none);
+    stream_cache empty;
+    return find(handle, empty);
   }
   const trace::stream_id id = ask_cupti(handle, kind);
   if (id == trace::no_stream) return id;

@@ -18,5 +18,5 @@ endif()
 foreach(name find_package pkg_config exports other_version fetch_content cpack examples)
   add_test(NAME package.${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check.sh" ${name})
   set_tests_properties(package.${name} PROPERTIES
-    ENVIRONMENT "${environment}" LABELS package SKIP_RETURN_CODE 77 TIMEOUT 900)
+    ENVIRONMENT "${environment}" LABELS package SKIP_RETURN_CODE 77 TIMEOUT 900 COST 60)
 endforeach()

@@ -56,8 +56,12 @@ endif()
 
 # The Python that the tests record. It can load a sanitized recorder only behind ASan's runtime.
 set(python_variables "")
-if(SLUICE_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libasan.so
+if(SLUICE_SANITIZE MATCHES address)
+  set(asan_runtime libasan.so)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    set(asan_runtime libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so)
+  endif()
+  execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=${asan_runtime}
     OUTPUT_VARIABLE asan_runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
   set(python_variables "LD_PRELOAD='${asan_runtime}' ASAN_OPTIONS=detect_leaks=0 ")
 endif()
