@@ -27,11 +27,14 @@ if(SLUICE_SANITIZE)
     # As g++ does. A library that is loaded into another's program needs the runtime to be shared.
     execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-runtime-dir
       OUTPUT_VARIABLE runtimes OUTPUT_STRIP_TRAILING_WHITESPACE)
-    add_link_options(-shared-libsan "LINKER:-rpath,${runtimes}")
+    if(NOT SLUICE_BUILD_FUZZERS)  # libFuzzer needs the static one.
+      add_link_options(-shared-libsan "LINKER:-rpath,${runtimes}")
+    endif()
     if(SLUICE_SANITIZE MATCHES undefined)
       # The checks that g++ has. `function` refuses a C function whose handles are declared as void*.
       add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fno-sanitize=function>"
         "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=vptr;-fno-sanitize-recover=vptr>")
+      add_link_options(-fsanitize=vptr)
     endif()
   endif()
 endif()
