@@ -19,9 +19,6 @@ using std::chrono::milliseconds;
 /// Polls follow each other without a sleep for this long after the expected end. A thread that
 /// waits for a future spins as long.
 inline constexpr duration spin_window = microseconds(30);
-/// The same for a dynamic batch of several rows, from its start, unless it is known to take longer
-/// (real.batching).
-inline constexpr duration batch_spin_window = microseconds(200);
 /// After that, each sleep is the time overdue divided by this, which bounds the delay that it adds.
 inline constexpr long backoff_divisor = 3;
 inline constexpr duration least_poll_delay = microseconds(20);

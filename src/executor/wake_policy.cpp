@@ -16,11 +16,6 @@ duration nap_length(duration age, const pace& how) {
   return how.expected - age - (may_spin ? how.wake_latency + tuning::nap_margin : no_time);
 }
 
-bool is_polled_throughout(duration age, const pace& how) {
-  return how.mode == wait_mode::spin || (how.mode == wait_mode::adaptive && how.has_many_waiters &&
-                                         std::max(age, how.expected) < tuning::batch_spin_window);
-}
-
 // How much earlier to wake, after `misses` naps in a row during which the work ended.
 duration nap_correction(unsigned misses, bool was_timer_late) {
   const unsigned excused = was_timer_late ? tuning::excused_late_naps : 0;
@@ -37,12 +32,12 @@ duration nap_correction(unsigned misses, bool was_timer_late) {
 bool pace::is_crowded() const { return streams > tuning::few_streams; }
 
 bool is_nap(duration age, const pace& how) {
-  return !is_polled_throughout(age, how) && !how.is_crowded() &&
+  return how.mode != wait_mode::spin && !how.is_crowded() &&
          nap_length(age, how) >= tuning::least_nap;
 }
 
 duration poll_delay(duration age, const pace& how) {
-  if (is_polled_throughout(age, how)) return no_time;
+  if (how.mode == wait_mode::spin) return no_time;
   if (is_nap(age, how)) return std::min(nap_length(age, how), tuning::longest_poll_delay);
   const duration overdue = age - how.expected;
   if (how.mode == wait_mode::sleep) {

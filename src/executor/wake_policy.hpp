@@ -26,8 +26,6 @@ struct pace {
   duration wake_latency{};
   /// The streams that the same thread polls, this one included.
   unsigned streams = 1;
-  /// Whether the work is a dynamic batch of several rows, each of which a late poll would delay.
-  bool has_many_waiters = false;
 
   /// Whether they are so many that the thread is awake anyway.
   bool is_crowded() const;

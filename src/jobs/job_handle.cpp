@@ -26,13 +26,12 @@ void note_untimed_wait(const job& record) {
 bool serve_or_spin(job& record, bool may_serve, instant limit) {
   thread_local spin_habit habit;
   if (may_serve && dispatcher::serve(record) && record.is_done()) return true;
-  dispatch* const found = dispatcher::dispatch_of(record);
-  if (found != nullptr) found->hurry();
+  if (dispatch* const found = dispatcher::dispatch_of(record)) found->hurry();
   scheduler& owner = *record.owner;
+  // The callers of a batch are many, and would spin on the cores that it needs (real.batching).
+  if (record.kind->takes_rows && owner.options().wait != wait_mode::spin) return false;
   // A worker may be launching a lone job just now, and this thread can take it over in a moment.
-  const bool has_other_rows =
-      record.kind->takes_rows && found != nullptr && found->jobs().size_hint() > 1;
-  const bool is_alone = owner.dispatching().streams().in_use() <= 1 && !has_other_rows;
+  const bool is_alone = owner.dispatching().streams().in_use() <= 1;
   const duration allowance = habit.allowance(owner.options().wait, is_alone);
   if (allowance == duration::zero()) return false;
   const instant until = std::min(limit, clock::now() + allowance);

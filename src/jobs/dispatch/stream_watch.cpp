@@ -33,7 +33,6 @@ instant stream_watch::begin(stream_handle stream, subject awaited) {
   if (awaited == subject::kernels && !pace_.is_crowded() && is_one_call(jobs_)) {
     pace_.expected = expected_length(jobs_.kind().history.lengths);
   }
-  pace_.has_many_waiters = jobs_.has_rows() && jobs_.members().size() > 1;
   return began_ + poll_delay({}, pace_);
 }
 
