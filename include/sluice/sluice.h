@@ -65,6 +65,9 @@ typedef struct sluice_runtime sluice_runtime;
 enum { SLUICE_BACK_END_AUTOMATIC = 0, SLUICE_BACK_END_CUDA = 1, SLUICE_BACK_END_HOST = 2 };
 enum { SLUICE_WAIT_ADAPTIVE = 0, SLUICE_WAIT_SPIN = 1, SLUICE_WAIT_SLEEP = 2 };
 enum { SLUICE_SHUTDOWN_DRAIN = 0, SLUICE_SHUTDOWN_CANCEL = 1 };
+/* Only with SLUICE_BACK_END_HOST: any host memory may be given as SLUICE_MEMORY_DEVICE, unchecked.
+ * So copies can go between files and host memory, or within it. */
+enum { SLUICE_RUNTIME_HOST_AS_DEVICE = 1 };
 
 /* As sluice::runtime_options. Set `size` to sizeof the struct; any other field that is 0 has its
  * default. */
@@ -80,6 +83,7 @@ typedef struct sluice_runtime_options {
   uint32_t workers;
   uint32_t max_threads;
   int32_t wait;
+  uint64_t flags;
 } sluice_runtime_options;
 
 /* Set `size` to sizeof the struct, and sluice_runtime_describe() fills in the rest. */

@@ -10,6 +10,7 @@ from ._prefix import installed
 OK, NOT_READY = 0, -1
 INVALID_ARGUMENT, OUT_OF_MEMORY, CANCELLED, FILE_ERROR = 1, 5, 9, 17
 BACK_END_CUDA, BACK_END_HOST = 1, 2
+RUNTIME_HOST_AS_DEVICE = 1
 MEMORY_HOST, MEMORY_DEVICE, MEMORY_FILE, MEMORY_CACHED_FILE = 0, 1, 3, 4
 SHUTDOWN_DRAIN, SHUTDOWN_CANCEL = 0, 1
 STREAM_LEGACY = 1  # cudaStreamLegacy, which DLPack numbers alike.
@@ -28,6 +29,7 @@ class RuntimeOptions(ctypes.Structure):
         ("workers", c_uint32),
         ("max_threads", c_uint32),
         ("wait", c_int32),
+        ("flags", ctypes.c_uint64),
     )
 
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import threading
 from collections.abc import Generator
 from typing import Any
 
@@ -67,14 +68,12 @@ _on_end = c.Callback(_end_pending)
 
 
 def _fail_in_child() -> None:
+    """The futures stay in `_pending`, since a child must not free its parent's GPU arrays."""
     for future in _pending.values():
-        if future._state == "PENDING":
-            # Anew, since its lock may be held, and its callbacks and waiters are the parent's.
-            concurrent.futures.Future.__init__(future)
+        future._condition = threading.Condition()  # One of the parent's threads may have held it.
+        if not future.done():
+            concurrent.futures.Future.__init__(future)  # Its callbacks are the parent's.
             future.set_exception(Error("the copy belongs to the parent process", "forked"))
-        else:
-            future._condition = concurrent.futures.Future()._condition
-    _pending.clear()
 
 
 os.register_at_fork(after_in_child=_fail_in_child)

@@ -14,14 +14,16 @@ _WAIT_SLICE_SECONDS = 0.05
 
 class Job:
     def __init__(self, borrowed: object) -> None:
-        self._library = c.library()
         self.handle = c_void_p()
+        self._library = c.library()
         self._borrowed = borrowed
         self._after: list[Job] = []
 
     def __del__(self) -> None:
-        # If an exception has lost the job, this waits for it before `_borrowed` goes.
-        if hasattr(self, "_after"):
+        # A second Ctrl-C may have cut close() short, and the job must end before `_borrowed` goes.
+        if self.handle:
+            self._library.sluice_job_cancel(self.handle)
+            self._library.sluice_job_wait(self.handle, -1.0)
             self._library.sluice_job_release(self.handle)
 
     def start_copy(

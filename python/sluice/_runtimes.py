@@ -25,6 +25,7 @@ def runtime_for(gpu: int | None) -> c_void_p:
                 back_end=c.BACK_END_HOST if gpu is None else c.BACK_END_CUDA,
                 device=gpu or 0,
                 streams=_STREAMS,
+                flags=c.RUNTIME_HOST_AS_DEVICE if gpu is None else 0,
             )
             made = c_void_p()
             c.check(c.library().sluice_runtime_create(options, byref(made)))

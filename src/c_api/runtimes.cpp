@@ -1,5 +1,6 @@
 #include <cstddef>
 #include <cstring>
+#include <new>
 
 #include "c_api/handles.hpp"
 #include "sluice/fork.hpp"
@@ -16,6 +17,13 @@ constexpr std::size_t first_info_size =
 
 back_end back_end_from(int32_t value) { return enumerator(value, back_end::host, "back_end"); }
 
+/// The host back end cannot tell an upstream allocator's memory from any other, so it takes all.
+upstream_allocator heap_upstream() {
+  static constexpr std::align_val_t alignment{256};
+  return {[](std::size_t bytes) { return operator new(bytes, alignment, std::nothrow); },
+          [](void* memory, std::size_t /*bytes*/) { operator delete(memory, alignment); }};
+}
+
 runtime_options read_runtime_options(const sluice_runtime_options* given) {
   const auto asked = read_sized(given, first_options_size, "sluice_runtime_options");
   runtime_options options{.back_end = back_end_from(asked.back_end),
@@ -28,6 +36,15 @@ runtime_options read_runtime_options(const sluice_runtime_options* given) {
   if (asked.max_jobs != 0) options.max_jobs = asked.max_jobs;
   if (asked.streams != 0) options.streams = asked.streams;
   if (asked.max_threads != 0) options.max_threads = asked.max_threads;
+  if ((asked.flags & ~uint64_t{SLUICE_RUNTIME_HOST_AS_DEVICE}) != 0) {
+    throw error(errc::unsupported, "sluice_runtime_options.flags has a bit of a later version");
+  }
+  if ((asked.flags & SLUICE_RUNTIME_HOST_AS_DEVICE) != 0) {
+    if (options.back_end != back_end::host) {
+      reject("SLUICE_RUNTIME_HOST_AS_DEVICE needs SLUICE_BACK_END_HOST");
+    }
+    options.device_upstream = heap_upstream();
+  }
   return options;
 }
 

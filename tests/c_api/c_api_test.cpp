@@ -289,6 +289,37 @@ TEST_F(c_api, takes_structs_of_a_later_version_unless_they_use_what_is_new) {
   sluice_runtime_destroy(other);
 }
 
+TEST_F(c_api, takes_host_memory_as_device_memory_only_when_asked) {
+  numbers source = counting(100'000);
+  numbers target(source.size());
+  const auto copy_on = [&](sluice_runtime* runtime) {
+    const sluice_memory to{.pointer = target.data(), .kind = SLUICE_MEMORY_DEVICE};
+    const sluice_memory from{.pointer = source.data(), .kind = SLUICE_MEMORY_DEVICE};
+    sluice_copy(runtime, nullptr, &to, &from, source.size() * sizeof(int), &jobs.emplace_back());
+    return end_of(jobs.back());
+  };
+  expect_rejected(copy_on(gpu), "is a host pointer");
+
+  sluice_runtime_options options{.size = sizeof(options), .flags = SLUICE_RUNTIME_HOST_AS_DEVICE};
+  sluice_runtime* other = nullptr;
+  expect_rejected(sluice_runtime_create(&options, &other), "needs SLUICE_BACK_END_HOST");
+  options.back_end = SLUICE_BACK_END_HOST;
+  ASSERT_EQ(sluice_runtime_create(&options, &other), SLUICE_OK);
+  EXPECT_EQ(copy_on(other), SLUICE_OK);
+  EXPECT_TRUE(target == source);
+  sluice_buffer* buffer = nullptr;
+  EXPECT_EQ(sluice_buffer_create(other, SLUICE_MEMORY_DEVICE, 100, &buffer), SLUICE_OK);
+  sluice_buffer_destroy(buffer);
+  sluice_runtime_destroy(other);
+
+  options.flags = 2;
+  EXPECT_EQ(sluice_runtime_create(&options, &other), SLUICE_UNSUPPORTED);
+  // A program from before the field.
+  options.size = offsetof(sluice_runtime_options, flags);
+  ASSERT_EQ(sluice_runtime_create(&options, &other), SLUICE_OK);
+  sluice_runtime_destroy(other);
+}
+
 TEST_F(c_api, has_the_numbers_of_the_cpp_errors) {
 #define SLUICE_NAMED(name) std::pair<int, std::string>(SLUICE_##name, #name)
   for (const auto& [status, name] :

@@ -14,6 +14,7 @@ AT(sluice_runtime_options, streams, 48);
 AT(sluice_runtime_options, workers, 52);
 AT(sluice_runtime_options, max_threads, 56);
 AT(sluice_runtime_options, wait, 60);
+AT(sluice_runtime_options, flags, 64);
 
 AT(sluice_runtime_info, back_end, 8);
 AT(sluice_runtime_info, device, 12);
