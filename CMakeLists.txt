@@ -38,6 +38,10 @@ if(SLUICE_BUILD_LIBRARY AND SLUICE_HAVE_CUDA_HEADERS AND (SLUICE_BUILD_CLI OR SL
 elseif(SLUICE_BUILD_LIBRARY AND SLUICE_BUILD_CLI)
   sluice_left_out("the library behind `sluice run`")
 endif()
+# Python cannot load a library that was built with a sanitizer.
+if(SLUICE_BUILD_LIBRARY AND SLUICE_BUILD_TESTS AND NOT SLUICE_SANITIZE)
+  add_subdirectory(tests/python)
+endif()
 if(SLUICE_INSTALL)
   include(cmake/install.cmake)
 endif()
