@@ -128,9 +128,11 @@ class Report:
 
     def _repr_html_(self) -> str:
         """In a frame, which keeps the page's styles and scripts apart from the notebook's."""
+        # The page keeps its place in its address, and a frame like this one may not change that.
+        page = self.html.replace("<head>", "<head><script>history.replaceState=()=>{}</script>", 1)
         return (
             '<iframe title="Sluice report" sandbox="allow-scripts" '
-            f'style="width: 100%; height: 720px; border: 0" srcdoc="{html.escape(self.html)}">'
+            f'style="width: 100%; height: 720px; border: 0" srcdoc="{html.escape(page)}">'
             "</iframe>"
         )
 

@@ -109,7 +109,8 @@ class Processes(Case):
     def test_it_imports_no_framework(self):
         program = """
             import sys, sluice
-            sluice.copy(bytearray(1), b"a").result()
+            from sluice import *
+            copy(bytearray(1), b"a").result()
             print(*{"numpy", "torch", "cupy", "jax"} & sys.modules.keys())
         """
         self.assertEqual(self.output_of(program), [])
