@@ -78,7 +78,7 @@ def read_header(file: BinaryIO, file_bytes: int) -> list[Stored]:
         raise CheckpointError(
             f"it is truncated: its header of {length} bytes passes the end of the file"
         )
-    header = json_object(read_exactly(file, length, "the header"), "its header")
+    header = json_object(read_exactly(file, length, "the header"), "its header", "utf-8")
     metadata = header.pop(METADATA, None)
     if metadata is not None and not _is_metadata(metadata):
         raise CheckpointError(f"its {METADATA} does not map strings to strings")

@@ -67,18 +67,27 @@ def checked_bytes(subject: str, dtype: DType, shape: Any) -> int:
     return size
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _checked_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
             raise CheckpointError(f"the key {brief(key)} comes twice")
+        for text in (key, value):
+            if isinstance(text, str):
+                text.encode()  # Fails for half a surrogate pair, which json lets through.
         found[key] = value
     return found
 
 
-def json_object(data: bytes, what: str) -> dict[str, Any]:
+def _refuse_constant(name: str) -> None:
+    raise CheckpointError(f"{name} is no number")
+
+
+def json_object(data: bytes, what: str, encoding: str | None = None) -> dict[str, Any]:
+    """Without an encoding, it may be any that JSON allows, with a byte order mark."""
     try:
-        value = json.loads(data, object_pairs_hook=_without_repeats)
+        text = data.decode(encoding) if encoding else data
+        value = json.loads(text, object_pairs_hook=_checked_object, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as problem:
         raise CheckpointError(f"{what} is not valid JSON: {problem}") from None
     if not isinstance(value, dict):

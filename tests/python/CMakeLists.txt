@@ -12,7 +12,7 @@ if(TARGET stand_in_driver)
   list(APPEND names stand_in)
 endif()
 set(variables "SLUICE_PREFIX=${PROJECT_BINARY_DIR}" "PYTHONPATH=${PROJECT_SOURCE_DIR}/python"
-  "PYTHONPYCACHEPREFIX=${CMAKE_CURRENT_BINARY_DIR}/bytecode")
+  "PYTHONPYCACHEPREFIX=${CMAKE_CURRENT_BINARY_DIR}/bytecode" "PYTHONDONTWRITEBYTECODE=")
 foreach(name IN LISTS names)
   add_test(NAME python.${name}
     COMMAND "${environment}/bin/python" "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py")
