@@ -86,7 +86,7 @@ def _refuse_constant(name: str) -> None:
 def json_object(data: bytes, what: str, encoding: str | None = None) -> dict[str, Any]:
     """Without an encoding, it may be any that JSON allows, with a byte order mark."""
     try:
-        text = data.decode(encoding) if encoding else data
+        text: str | bytes = data.decode(encoding) if encoding else data
         value = json.loads(text, object_pairs_hook=_checked_object, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as problem:
         raise CheckpointError(f"{what} is not valid JSON: {problem}") from None
