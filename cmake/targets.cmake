@@ -19,6 +19,13 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
 
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(gettid unistd.h SLUICE_HAVE_GETTID)
+if(NOT SLUICE_HAVE_GETTID)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include \"${CMAKE_CURRENT_LIST_DIR}/old_glibc.hpp\">")
+endif()
+
 if(SLUICE_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${SLUICE_SANITIZE}>"
     "$<$<COMPILE_LANGUAGE:C,CXX>:-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
@@ -39,8 +46,19 @@ if(SLUICE_SANITIZE)
   endif()
 endif()
 
+# Lets ccache serve the objects of src/ to a checkout in another folder, such as pip's. The tests
+# keep their absolute paths, which the doctor reads from them.
+function(sluice_share_objects target)
+  string(FIND "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/src/" position)
+  if(PROJECT_IS_TOP_LEVEL AND position EQUAL 0 AND CMAKE_CXX_COMPILER_LAUNCHER MATCHES "ccache$")
+    set_property(TARGET ${target} PROPERTY CXX_COMPILER_LAUNCHER
+      env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" ${CMAKE_CXX_COMPILER_LAUNCHER})
+  endif()
+endfunction()
+
 # Gives `target` the project's compiler settings.
 function(sluice_warnings target)
+  sluice_share_objects(${target})
   # The presets compile a target's C++ files together, since most of the time goes on headers.
   # Newer versions of CMake would join the CUDA files too, which share kernel names.
   get_target_property(sources ${target} SOURCES)
