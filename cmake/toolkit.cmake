@@ -2,7 +2,13 @@
 # SLUICE_HAVE_CUDA_HEADERS is enough for the parts that load NVIDIA's libraries at run time.
 
 set(SLUICE_HAVE_CUDA OFF)
-if(SLUICE_WITH_CUDA AND SLUICE_CUDA_HEADERS_ONLY)
+# NVIDIA's packages on PyPI hold the headers. pip installs them for a wheel's build, whose
+# CMAKE_PREFIX_PATH then has their folder, and tools/cuda-headers does for any other.
+find_path(SLUICE_PYPI_CUDA nvidia/cu13/include/cupti.h
+  HINTS "${PROJECT_SOURCE_DIR}/build/cuda-headers" NO_CACHE)
+if(SKBUILD AND SLUICE_PYPI_CUDA)
+  # A wheel is the same whichever toolkit the machine has.
+elseif(SLUICE_WITH_CUDA AND SLUICE_CUDA_HEADERS_ONLY)
   find_package(CUDAToolkit 12.0 QUIET)
 elseif(SLUICE_WITH_CUDA AND NOT PROJECT_IS_TOP_LEVEL
    AND NOT (SLUICE_BUILD_CLI OR SLUICE_BUILD_TESTS OR SLUICE_BUILD_EXAMPLES OR SLUICE_BUILD_BENCH))
@@ -38,6 +44,11 @@ endif()
 set(SLUICE_HAVE_CUDA_HEADERS OFF)
 if(SLUICE_WITH_CUDA AND CUDAToolkit_FOUND)
   set(SLUICE_HAVE_CUDA_HEADERS ON)
+elseif(SLUICE_WITH_CUDA AND SLUICE_PYPI_CUDA)
+  set(SLUICE_HAVE_CUDA_HEADERS ON)
+  set(CUDAToolkit_INCLUDE_DIRS "${SLUICE_PYPI_CUDA}/nvidia/cu13/include")
+  set(CUDAToolkit_BIN_DIR "")
+  message(STATUS "Using the CUDA headers in ${CUDAToolkit_INCLUDE_DIRS}")
 endif()
 
 # Notes that `what` is not built for want of the toolkit.

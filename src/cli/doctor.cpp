@@ -32,8 +32,9 @@ std::string find_recorder() {
     if (std::error_code ignored; fs::exists(path, ignored)) return path.lexically_normal();
   }
   throw command_error{
-      "this sluice cannot record: libsluice-recorder.so is not beside it. It is built only where "
-      "there is a CUDA toolkit with CUPTI; report, explain and ps work without it"};
+      "this sluice cannot record: libsluice-recorder.so is not beside it. It is built only with "
+      "CUPTI's headers, from a toolkit or tools/cuda-headers; report, explain and ps work without "
+      "it"};
 }
 
 std::string why_nothing_was_recorded(const std::string& program) {

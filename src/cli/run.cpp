@@ -58,8 +58,8 @@ std::string find_preloaded_library() {
         path)};
   }
   throw command_error{
-      "this sluice cannot run programs: libsluice-run.so is not beside it. It is built only where "
-      "there is a CUDA toolkit, and with the library"};
+      "this sluice cannot run programs: libsluice-run.so is not beside it. It is built only with "
+      "the library, and CUDA's headers from a toolkit or tools/cuda-headers"};
 }
 
 /// Ours goes last, since an allocator or a sanitizer may have to be first.

@@ -95,15 +95,17 @@ sluice_add_test(fault_details SOURCES fault_details_test.cpp USES sluice_trace)
 add_dependencies(fault_details_test sluice_command fake_faulty_program)
 target_compile_options(fault_details_test PRIVATE -O0)
 
-add_executable(fault_scenarios scenarios/main.cpp scenarios/faults.cu)
-target_link_libraries(fault_scenarios PRIVATE CUDA::cudart_static)
-# g++ would merge the scenarios' identical launches, and give them all one line.
-target_compile_options(fault_scenarios PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-g1,-fno-optimize-sibling-calls>"
-  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CXX_COMPILER_ID:GNU>>:-Xcompiler=-fno-ipa-icf>")
-set_target_properties(fault_scenarios PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
-configure_file(scenarios/faults.py "${PROJECT_BINARY_DIR}/tests/faults.py" COPYONLY)
-sluice_add_test(faults_gpu SOURCES faults_gpu_test.cpp USES sluice_analysis)
-add_dependencies(faults_gpu_test sluice_command fault_scenarios)
-target_compile_options(faults_gpu_test PRIVATE -O0)
+if(SLUICE_HAVE_CUDA)
+  add_executable(fault_scenarios scenarios/main.cpp scenarios/faults.cu)
+  target_link_libraries(fault_scenarios PRIVATE CUDA::cudart_static)
+  # g++ would merge the scenarios' identical launches, and give them all one line.
+  target_compile_options(fault_scenarios PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-g1,-fno-optimize-sibling-calls>"
+    "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CXX_COMPILER_ID:GNU>>:-Xcompiler=-fno-ipa-icf>")
+  set_target_properties(fault_scenarios PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+  configure_file(scenarios/faults.py "${PROJECT_BINARY_DIR}/tests/faults.py" COPYONLY)
+  sluice_add_test(faults_gpu SOURCES faults_gpu_test.cpp USES sluice_analysis)
+  add_dependencies(faults_gpu_test sluice_command fault_scenarios)
+  target_compile_options(faults_gpu_test PRIVATE -O0)
+endif()
