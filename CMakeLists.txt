@@ -45,6 +45,9 @@ endif()
 if(SLUICE_INSTALL)
   include(cmake/install.cmake)
 endif()
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  include(cmake/wheel.cmake)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   # What tools/demo builds: all but the tests and the benchmarks.

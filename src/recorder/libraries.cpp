@@ -45,6 +45,13 @@ std::vector<std::string> folders_to_search() {
       folders.push_back(folder + way);
     }
   }
+  // Sluice's own wheel has the recorder in sluice/lib/sluice, and its extras install these.
+  if (const std::string path = loaded_library("libsluice-recorder."); !path.empty()) {
+    const std::string folder = std::filesystem::path{path}.parent_path();
+    for (const char* way : {"/../../../nvidia/cu13/lib/", "/../../../nvidia/cuda_cupti/lib/"}) {
+      folders.push_back(folder + way);
+    }
+  }
   folders.emplace_back();
 
   std::vector<std::string> toolkits;
