@@ -67,10 +67,11 @@ replayed_function<Function> replayed(Function function) {
   static_assert(detail::is_plain_bytes<Function>,
                 "a replayed function is told from others by its bytes, so it must be trivially "
                 "copyable: capture plain values and pointers only");
-  // A reference member is the usual reason for that.
-  static_assert(std::is_standard_layout_v<Function>,
-                "a replayed function must not capture by reference, since a replay would miss a "
-                "change: capture the value, or a pointer to what never changes");
+  // A reference member is the usual reason for that. typed_job refuses stages() itself.
+  static_assert(
+      std::is_standard_layout_v<Function> || requires { function.stages; },
+      "a replayed function must not capture by reference, since a replay would miss a "
+      "change: capture the value, or a pointer to what never changes");
   return {function};
 }
 

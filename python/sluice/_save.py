@@ -79,7 +79,9 @@ def _write(files: Sequence[_Planned], progress: Progress) -> None:
         is_renaming = True
         for file, draft in zip(files, drafts):
             os.replace(draft, file.path)
-    except BaseException:
+    except BaseException as failure:
+        if isinstance(failure, OSError) and failure.filename in drafts and not is_renaming:
+            failure.filename = files[drafts.index(failure.filename)].path
         if is_renaming and os.path.exists(drafts[-1]):
             for file in files[:-1]:
                 _remove(file.path)
@@ -164,8 +166,8 @@ def save_file(
         if not name.endswith(INDEX_SUFFIX):
             raise ValueError(f"the name of an index must end in {INDEX_SUFFIX}")
         limit = DEFAULT_SHARD_BYTES if max_shard_bytes is None else max_shard_bytes
-        if limit <= 0:
-            raise ValueError("max_shard_bytes must be positive")
+        if isinstance(limit, str) or limit <= 0:
+            raise ValueError("max_shard_bytes must be a positive number")
         _save_sharded(_split(_describe_all(tensors), limit), name, metadata, progress)
         return
     if max_shard_bytes is not None:

@@ -232,9 +232,10 @@ class Failures(Case):
             (TypeError, "no bfloat16", good.astype(ml_dtypes.bfloat16), npy, {}),
             (ValueError, "needs a path", {"a": good}, self.path, {"max_shard_bytes": 1}),
             (ValueError, "positive", {"a": good}, self.index, {"max_shard_bytes": 0}),
+            (ValueError, "positive", {"a": good}, self.index, {"max_shard_bytes": "5GB"}),
             (ValueError, "must end in", {"a": good}, self.folder / "config.json", {}),
             (ValueError, "not a regular file", {"a": good}, self.folder, {}),
-            (FileNotFoundError, "absent", {"a": good}, self.folder / "absent/a", {}),
+            (FileNotFoundError, "absent/a", {"a": good}, self.folder / "absent/a", {}),
         ):
             with self.subTest(text), self.assertRaisesRegex(kind, text):
                 sluice.save_file(tensors, path, **options)

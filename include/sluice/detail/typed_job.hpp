@@ -129,7 +129,8 @@ template <class Function, class... Views>
 int call_stage(Function& function, unsigned /*stage*/, job_context context, Views... views) {
   static_assert(std::is_invocable_v<Function&, job_context&, Views&...>,
                 "a job function takes a cudaStream_t or sluice::job_context, then for each "
-                "argument a sluice::span (of const for in) or the plain value");
+                "argument a sluice::span (of const for in), a bounded_span for out_up_to, a "
+                "device_view for a view, or the plain value");
   using returned = std::invoke_result_t<Function&, job_context&, Views&...>;
   static_assert(std::is_void_v<returned> || std::is_enum_v<returned>,
                 "a job function returns nothing or a status such as cudaError_t; results come back "

@@ -72,13 +72,15 @@ void* job_context::take_cached(std::type_index type, std::string_view key,
   if (void* const found = resources.find(wanted, user)) return found;
   detail::object_cache::loan taken = launcher_->cache_.try_take(wanted);
   if (!taken) {
-    // What another job of this dispatch has does not come back before this job ends.
-    const bool may_wait = !resources.has(wanted);
+    detail::replayer& replays = launcher_->replayer_;
+    // What another job of this dispatch has does not come back before this job ends, nor what
+    // another graph keeps for itself before that is evicted.
+    const bool may_wait =
+        !resources.has(wanted) && (replays.capturing() == nullptr || how.is_free_once_enqueued);
     const auto take = [&] {
       taken = launcher_->cache_.take(wanted, how.device_bytes, may_wait, make);
     };
     // Making an object may wait for the GPU, and must not be repeated by every replay.
-    detail::replayer& replays = launcher_->replayer_;
     replays.capturing() != nullptr ? replays.outside_capture(take) : take();
   }
   return resources.keep(std::move(taken), user, how.is_free_once_enqueued);
