@@ -116,7 +116,7 @@ class submitter {
       job.enqueue_on_host([delay] { std::this_thread::sleep_for(delay); });
       if (throws) throw std::runtime_error("planted");
     };
-    const auto submit = [&](auto function) -> std::optional<future<words>> {
+    const auto submit = [&](const auto& function) -> std::optional<future<words>> {
       if (roll(5)) return gpu_.try_submit(options, function, inout(std::move(data)));
       return gpu_.submit(options, function, inout(std::move(data)));
     };

@@ -76,6 +76,7 @@ TEST_F(dynamic_batches, rows_gather_while_a_batch_runs_and_a_full_batch_goes_at_
   const dynamic_batch_options how{.largest_batch = 6, .running_batches = 1, .pad_to = 4};
   const future<words> first = occupy(how);
   std::vector<future<words>> rows;
+  rows.reserve(9);
   for (std::uint32_t i = 0; i < 9; ++i) rows.push_back(ask({i, 100}, how));
   kernels.await_arrivals(2);
   kernels.open();
@@ -164,6 +165,7 @@ TEST_F(dynamic_batches, still_form_while_submitters_queue_for_places) {
                                   small.submit(hold_on_host{&first})};
   const auto threes = dynamic_batch(sum_rows{&log}, {.largest_batch = 3, .longest_delay = 1h});
   std::vector<std::jthread> clients;
+  clients.reserve(6);
   for (int i = 0; i < 6; ++i) {
     clients.emplace_back([&] {
       small.run(threes, in(words{1}), scratch<std::uint32_t>(1), out<std::uint32_t>(1), 0U);

@@ -94,6 +94,7 @@ TEST_F(replay, gives_jobs_that_run_together_a_graph_each) {
     options.cache_objects = 3;
     runtime gpu(options, driver);
     std::vector<std::jthread> clients;
+    clients.reserve(4);
     for (std::size_t client = 0; client < 4; ++client) {
       clients.emplace_back([&, client] {
         for (std::size_t i = 0; i < 100; ++i) EXPECT_TRUE(adds(gpu, 1 + (i + client) % 3));

@@ -166,8 +166,10 @@ class typed_job final : public job_of<result_of<Stored...>> {
  public:
   template <class F, class... Args>
   typed_job(const job_options& options, F&& function, Args&&... args)
-      : job_of<result>(shared_kind, options),
-        payload_(std::forward<F>(function), std::forward<Args>(args)...) {
+      : job_of<result>(shared_kind, options) {
+    // Not as an initialiser: after an exception, clang destroys such a member and g++ does not.
+    ::new (static_cast<void*>(&payload_))
+        payload(std::forward<F>(function), std::forward<Args>(args)...);
     try {
       take_stock();
     } catch (...) {
