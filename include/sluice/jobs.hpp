@@ -1,6 +1,6 @@
 #pragma once
 
-// The runtime with its jobs, futures, buffers and copies. It compiles much sooner than sluice.hpp,
+// The runtime with its jobs, futures, buffers and copies. It compiles sooner than sluice.hpp,
 // since it leaves out job sets, tiles, the other kinds of memory and most standard headers.
 
 #include "sluice/macros.hpp"
