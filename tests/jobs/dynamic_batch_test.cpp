@@ -144,7 +144,7 @@ TEST_F(dynamic_batches, a_row_that_a_job_function_waits_for_is_not_held_back) {
   });
 }
 
-TEST_F(dynamic_batches, a_batch_that_gathers_makes_way_for_a_nested_job) {
+TEST_F(dynamic_batches, a_batch_that_gathers_makes_way_for_a_job_that_needs_its_memory) {
   runtime_options options = on_host();
   options.device_budget_bytes = 1 << 20;
   options.memory_patience = 1h;
@@ -153,6 +153,9 @@ TEST_F(dynamic_batches, a_batch_that_gathers_makes_way_for_a_nested_job) {
   const future<void> row = small.submit(patient, scratch<char>(4 << 10));
   small.run([&](job_context) { small.run(do_nothing(), scratch<char>(900 << 10)); });
   EXPECT_EQ(code_of(row), std::nullopt);
+  const future<void> next = small.submit(patient, scratch<char>(4 << 10));
+  small.run(do_nothing(), scratch<char>(900 << 10));
+  EXPECT_EQ(code_of(next), std::nullopt);
 }
 
 TEST_F(dynamic_batches, still_form_while_submitters_queue_for_places) {

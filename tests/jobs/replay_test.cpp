@@ -15,7 +15,7 @@ struct counted_addition {
                   std::uint32_t given) const {
     ++*calls;
     const span<std::uint32_t> between = job.scratch<std::uint32_t>(from.size());
-    job.enqueue_on_host([=, added = captured] {
+    job.enqueue_on_host([=, added = static_cast<std::uint32_t>(captured)] {
       for (std::size_t i = 0; i < from.size(); ++i) between[i] = from[i] + added;
     });
     job.enqueue_on_host([=] {
@@ -24,7 +24,7 @@ struct counted_addition {
   }
 
   std::atomic<int>* calls;
-  std::uint32_t captured = 0;
+  std::uint64_t captured = 0;  // So that there is no padding, which clang cannot clear.
 };
 
 words plus(words all, std::uint32_t added) {

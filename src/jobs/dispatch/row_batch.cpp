@@ -7,6 +7,14 @@
 #include "executor/tuning.hpp"
 
 namespace sluice::detail {
+namespace {
+
+bool is_memory_awaited(const budget& limits) {
+  const budget::usage now = limits.current();
+  return now.pending != demand{} && now.used.jobs < limits.limit().jobs;
+}
+
+}  // namespace
 
 void row_batch::open_in(row_lines& lines, row_lines::map::value_type& line,
                         dynamic_batch_options options) {
@@ -30,7 +38,9 @@ next_step row_batch::gather(instant now) {
   // A job function may be waiting for the memory that this batch holds.
   if (!is_released_.load(std::memory_order_relaxed) && services_.shutdown.is_open() &&
       !services_.device.limits().has_nested_ticket()) {
-    if (now < delay_ends_) return next_step::poll_at(std::min(delay_ends_, next_look));
+    if (now < delay_ends_ && !is_memory_awaited(services_.device.limits())) {
+      return next_step::poll_at(std::min(delay_ends_, next_look));
+    }
     const std::lock_guard lock(lines_->shard.mutex);
     if (line_->second.running >= most_running_) return next_step::poll_at(next_look);
   }
