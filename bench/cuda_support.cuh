@@ -27,6 +27,7 @@ struct released_by {
 };
 
 using owned_stream = std::unique_ptr<CUstream_st, released_by<cudaStreamDestroy>>;
+using owned_event = std::unique_ptr<CUevent_st, released_by<cudaEventDestroy>>;
 using device_memory = std::unique_ptr<std::byte, released_by<cudaFree>>;
 using pinned_memory = std::unique_ptr<std::byte, released_by<cudaFreeHost>>;
 
@@ -34,6 +35,12 @@ inline owned_stream make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   return owned_stream(stream);
+}
+
+inline owned_event make_event(unsigned more_flags = 0) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | more_flags));
+  return owned_event(event);
 }
 
 inline device_memory make_device_memory(std::size_t bytes) {

@@ -85,14 +85,6 @@ class hand_loader {
   }
 
  private:
-  using owned_event = std::unique_ptr<CUevent_st, released_by<cudaEventDestroy>>;
-
-  static owned_event make_event() {
-    cudaEvent_t event = nullptr;
-    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-    return owned_event(event);
-  }
-
   struct reader {
     owned_stream stream = make_stream();
     pinned_memory chunks = make_pinned_memory(2 * 4 * mib);

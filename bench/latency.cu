@@ -42,9 +42,7 @@ void launch_busy(cudaStream_t stream, long long busy_ns) {
 void measure_short_waits(session& run, runtime& gpu) {
   constexpr int count = 200;
   const owned_stream stream = make_stream();
-  cudaEvent_t made = nullptr;
-  check(cudaEventCreateWithFlags(&made, cudaEventBlockingSync | cudaEventDisableTiming));
-  const std::unique_ptr<CUevent_st, released_by<cudaEventDestroy>> event(made);
+  const owned_event event = make_event(cudaEventBlockingSync);
   const auto by_event = [&](long long busy_ns) {
     launch_busy(stream.get(), busy_ns);
     check(cudaEventRecord(event.get(), stream.get()));

@@ -15,14 +15,6 @@ namespace sluice::bench {
 
 inline constexpr int expert_threads = 8;
 
-using owned_event = std::unique_ptr<CUevent_st, released_by<cudaEventDestroy>>;
-
-inline owned_event make_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-  return owned_event(event);
-}
-
 __host__ __device__ inline std::uint32_t noise(std::uint64_t seed, std::uint64_t index) {
   std::uint64_t bits = (seed << 40 | index) * 0x9e3779b97f4a7c15ULL + 1;
   bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93ULL;
