@@ -1,4 +1,4 @@
-"""report(): the JSON of `sluice report` as objects. docs/doctor.md explains the fields."""
+"""report(): the JSON of `sluice report` as objects. docs/reports.md explains the fields."""
 
 import dataclasses
 import html
