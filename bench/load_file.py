@@ -86,6 +86,12 @@ def write_checkpoint(path: str, mebibytes: int) -> None:
             file.write((number + 1).to_bytes(4, "little") * count)
         file.flush()
         os.fsync(file.fileno())
+    # Linux moves a page between its lists at its first two reads, which would slow one loader.
+    for _ in range(2):
+        with open(path, "rb", buffering=0) as written:
+            part = bytearray(1 << 20)
+            while written.readinto(part):
+                pass
 
 
 def measure(loader: str, path: str, device: str) -> list[float]:
