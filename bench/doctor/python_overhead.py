@@ -1,8 +1,11 @@
 #!/usr/bin/env python3
-"""Times a Python program's steady state with and without `sluice doctor`, in turns.
+"""Times the steady state of a host-bound Python program with and without `sluice doctor`.
 
-The program prints "STEADY MILLISECONDS" for one step of its loop. Before that it prints "READY" and
-locks the file in GPU_LOCK, so that all copies import together and are then timed one at a time.
+A shared host's speed drifts by more than the doctor costs. So all copies run together, and take
+turns of 50 ms on one core while the others are stopped. Only a copy's own turns count as its time.
+
+The program prints "READY" after its imports, and then locks the file in GPU_LOCK. As soon as its
+loop has ended it prints "STEADY MILLISECONDS ... count=STEPS", with the time of one step.
 """
 
 import argparse
@@ -10,16 +13,21 @@ import fcntl
 import json
 import os
 import re
+import select
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+
+TURN_SECONDS = 0.05
 
 
-class HeldRun:
-    """One copy of the program, which waits for its turn."""
+class Copy:
+    """One run of the program, in a process group of its own."""
 
     def __init__(self, command: list[str], lock_path: Path) -> None:
         self.lock = lock_path.open("w")
@@ -29,46 +37,79 @@ class HeldRun:
             env={**os.environ, "GPU_LOCK": str(lock_path)},
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            text=True,
+            bufsize=0,
+            start_new_session=True,
         )
         assert self.process.stdout is not None
-        self.output: IO[str] = self.process.stdout
+        self.output = self.process.stdout
+        self.python_pid = self.process.pid
+        self.turns: list[tuple[float, float]] = []
+        self.step_ms: float | None = None
 
-    def wait_until_ready(self) -> None:
-        if not any(line.startswith("READY") for line in self.output):
+    def send(self, number: signal.Signals) -> None:
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, number)
+
+    def stop_when_ready(self, is_under_doctor: bool) -> None:
+        if not any(line.startswith(b"READY") for line in self.output):
             sys.exit(f"{self.process.args!r} never printed READY")
-
-    def time(self) -> float:
+        if is_under_doctor:
+            pid = self.process.pid
+            self.python_pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+        self.send(signal.SIGSTOP)
         self.lock.close()
-        for line in self.output:
-            if found := re.match(r"STEADY ([\d.]+)", line):
-                return float(found[1])
-        sys.exit(f"{self.process.args!r} never printed STEADY")
+
+    def take_turn(self, cores: set[int]) -> None:
+        # It only wakes on that core, so that the threads which it starts may use any.
+        os.sched_setaffinity(self.python_pid, {max(cores)})
+        began = time.perf_counter()
+        self.send(signal.SIGCONT)
+        os.sched_setaffinity(self.python_pid, cores)
+        has_printed = select.select([self.output], [], [], TURN_SECONDS)[0]
+        ended = time.perf_counter()
+        line = self.output.readline() if has_printed else b"\n"
+        self.send(signal.SIGSTOP)
+        self.turns.append((began, ended))
+        if not line:
+            sys.exit(f"{self.process.args!r} never printed STEADY")
+        if found := re.match(rb"STEADY ([\d.]+) .*count=(\d+)", line):
+            steps = int(found[2])
+            start = ended - float(found[1]) / 1e3 * steps
+            own = sum(max(0.0, end - max(begin, start)) for begin, end in self.turns)
+            self.step_ms = round(1e3 * own / steps, 4)
+
+
+def time_in_turns(copies: list[Copy]) -> list[float]:
+    cores = os.sched_getaffinity(0)
+    while running := [each for each in copies if each.step_ms is None]:
+        for each in running:
+            each.take_turn(cores)
+    for each in copies:
+        each.send(signal.SIGCONT)
+    if any(each.process.wait() != 0 for each in copies):
+        sys.exit("the program failed")
+    return [each.step_ms for each in copies if each.step_ms is not None]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=5, help="copies of each kind (default 5)")
     parser.add_argument("sluice", help="the sluice command")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="a script and its arguments")
     options = parser.parse_args()
     plain = [sys.executable, *options.program]
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as cleanup:
         reports = [Path(scratch, f"{turn}.json") for turn in range(options.rounds)]
-        runs = []
+        copies: list[Copy] = []
         for report in reports:
             watched = [options.sluice, "doctor", "--json", str(report), "--", *plain]
-            runs.append(HeldRun(plain, report.with_suffix(".plain")))
-            runs.append(HeldRun(watched, report.with_suffix(".watched")))
-        for run in runs:
-            run.wait_until_ready()
-        times = []
-        for without, under in zip(runs[::2], runs[1::2], strict=True):
-            times += [without.time(), under.time()]
-            print(f"{times[-2]} ms plain, {times[-1]} ms under the doctor", file=sys.stderr)
-        if any(run.process.wait() != 0 for run in runs):
-            sys.exit("the program failed")
+            for command in (plain, watched):
+                copies.append(Copy(command, Path(scratch, f"{len(copies)}.lock")))
+                cleanup.callback(copies[-1].send, signal.SIGKILL)
+        for number, each in enumerate(copies):
+            each.stop_when_ready(is_under_doctor=number % 2 == 1)
+        times = time_in_turns(copies)
         # A doctor that saw nothing would be fast.
         for report in reports:
             found = json.loads(report.read_text())
