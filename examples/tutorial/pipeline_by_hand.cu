@@ -1,5 +1,5 @@
-// An image pipeline that means to overlap its copies by using two streams. docs/tutorial.md runs
-// the doctor on it.
+// An image pipeline that means to overlap its copies by using two streams. docs/tutorial.md has
+// its rate, with and without `sluice run`.
 
 #include "checked.cuh"
 #include "pipeline.cuh"
