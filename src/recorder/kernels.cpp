@@ -7,10 +7,14 @@ constexpr std::size_t most_kernels = 16'384;
 constexpr std::size_t most_allocations = 1'000'000;
 // Too few allocations for a leak.
 constexpr std::uint64_t few_allocations = 8;
-// Launches are searched closely while memory grows, and sampled otherwise. The stride is prime,
-// so that it does not fall in step with a loop.
-constexpr std::uint64_t searched_after_growth = 256;
-constexpr std::uint64_t sampling_stride = 17;
+
+// Launches are searched closely while memory grows, and ever more seldom once it has stopped. The
+// strides are prime, so that they do not fall in step with a loop.
+bool is_searched(std::uint64_t launches_since_growth) {
+  return launches_since_growth <= 256 ||
+         (launches_since_growth <= 4096 ? launches_since_growth % 17
+                                        : launches_since_growth % 131) == 0;
+}
 
 }  // namespace
 
@@ -60,10 +64,7 @@ std::vector<std::uint32_t> kernel_watcher::parameter_bytes(void* kernel) const {
     const std::uint64_t made = made_.load(std::memory_order_relaxed);
     known.launches_since = known.allocations_seen == made ? known.launches_since + 1 : 0;
     known.allocations_seen = made;
-    if (known.launches_since <= searched_after_growth ||
-        known.launches_since % sampling_stride == 0) {
-      search(kernel, info, parameters, time);
-    }
+    if (is_searched(known.launches_since)) search(kernel, info, parameters, time);
   }
   return !std::exchange(info.was_launched, true);
 }
