@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -12,6 +13,7 @@
 #include "driver/cuda/cuda_driver.hpp"
 #include "dropin/page_filler.hpp"
 #include "dropin/process.hpp"
+#include "dropin/real_driver.hpp"
 #include "dropin/statistics.hpp"
 #include "dropin/trimmer.hpp"
 #include "system/limits.hpp"
@@ -23,6 +25,8 @@ namespace {
 // Making the threads and the pinned memory takes about as long as the driver needs for this much,
 // so a program that copies less is left alone.
 constexpr std::size_t bytes_worth_starting = std::size_t{32} << 20;
+// A small download that waits its turn in the driver takes as long as a copy of this much.
+constexpr std::size_t least_counted_bytes = std::size_t{1} << 20;
 constexpr std::size_t most_staging_bytes = std::size_t{256} << 20;
 constexpr unsigned most_threads = 8;
 
@@ -93,7 +97,7 @@ std::shared_ptr<engine> start_engine(CUcontext context) {
 std::shared_ptr<engine> engine_for(CUcontext context, std::size_t bytes) {
   bool is_worth_starting = false;
   std::shared_ptr<engine> found = with_state(context, [&](staging_state& state) {
-    if (!state.running) state.bytes_left_to_driver += bytes;
+    if (!state.running) state.bytes_left_to_driver += std::max(bytes, least_counted_bytes);
     is_worth_starting = state.bytes_left_to_driver >= bytes_worth_starting;
     if (is_worth_starting) state.bytes_left_to_driver = 0;
     return state.running;
@@ -113,7 +117,34 @@ std::shared_ptr<engine> take_engine(CUcontext context) {
   return removed ? removed.mapped().running : nullptr;
 }
 
+void note_use(CUcontext context) {
+  with_state(context, [](staging_state& state) { state.last_used = detail::clock::now(); });
+  wake_trimmer();
+}
+
 }  // namespace
+
+bool fits_one_slot(const detail::box_copy& box) {
+  constexpr std::size_t most_bytes = std::size_t{64} << 10;
+  return box.width != 0 && box.width == box.bytes() && box.width <= most_bytes;
+}
+
+bool download_through_slot(const context_info& context, const detail::box_copy& box,
+                           CUstream stream) {
+  const std::shared_ptr<engine> found = engine_for(context.handle, box.bytes());
+  detail::staging_slot slot;
+  if (!found || !slot.reserve(found->device.memory(), box.width, box.width)) return false;
+  slot.allocate();
+  note_use(context.handle);
+  if (slot.data() == nullptr ||
+      found->device.driver().copy(slot.data(), box.from.data, box.width, stream) !=
+          detail::status::ok ||
+      driver().cuStreamSynchronize(stream) != CUDA_SUCCESS) {
+    return false;
+  }
+  std::memcpy(box.to.data, slot.data(), box.width);
+  return true;
+}
 
 bool copy_staged(const context_info& context, const detail::box_copy& box, bool is_upload,
                  CUstream stream) {
@@ -127,8 +158,7 @@ bool copy_staged(const context_info& context, const detail::box_copy& box, bool 
   const std::optional<detail::status> result = found->copier.copy(
       box, is_upload ? detail::copy_direction::to_device : detail::copy_direction::to_host, stream,
       before_writing);
-  with_state(context.handle, [](staging_state& state) { state.last_used = detail::clock::now(); });
-  wake_trimmer();
+  note_use(context.handle);
   if (!result) note_obstacle(remedy::copies, "there was no pinned memory to stage in");
   return result == detail::status::ok;
 }

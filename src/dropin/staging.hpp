@@ -12,6 +12,13 @@ namespace sluice::dropin {
 bool copy_staged(const context_info& context, const detail::box_copy& box, bool is_upload,
                  CUstream stream);
 
+/// Whether it is flat and small enough for the next function.
+bool fits_one_slot(const detail::box_copy& box);
+/// As copy_staged(), with as few driver calls as can be. It waits for the whole stream, so no other
+/// thread may add to that meanwhile.
+bool download_through_slot(const context_info& context, const detail::box_copy& box,
+                           CUstream stream);
+
 /// Whether the context has staging memory that was last used before `time`.
 bool is_staging_unused_since(CUcontext context, detail::instant time);
 /// Gives back the memory and the threads, if so.

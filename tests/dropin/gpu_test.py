@@ -41,6 +41,7 @@ def setUpModule():
         "order": "proc-address order waits",
         "pool": "linked pool capture mapped",
         "stalls": "linked stalls",
+        "small": "linked small_downloads",
         "lifetimes": "dlsym contexts process",
     }.items():
         RUNS[name] = RUNNER.both(RUNNER.scenarios(way_and_groups))
@@ -65,6 +66,9 @@ class Defaults(DifferentialTest):
         self.assertGreater(run.remedies["waits"]["waits_slept"], 0)
         got_past = "the other copy got past"
         self.assertGreaterEqual(run.remarks[got_past], plain.remarks[got_past])
+
+    def test_small_downloads_that_meet_are_staged(self):
+        self.assertGreater(self.same(RUNS["small"]).remedies["copies"]["downloads_staged"], 0)
 
     def test_the_pool_and_captures(self):
         self.assertGreater(self.same(RUNS["pool"]).remedies["pool"]["blocks_reused"], 0)

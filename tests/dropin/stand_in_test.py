@@ -27,6 +27,11 @@ class Copies(StandInTest):
     def test_a_staged_copy_is_one_blocking_operation(self):
         self.assert_staged(self.compare("dlsym whole_copies"))
 
+    def test_small_downloads_that_meet_are_staged(self):
+        copies = self.compare("linked small_downloads").remedies["copies"]
+        if "no second core" not in copies.get("reason", ""):
+            self.assertGreater(copies["downloads_staged"], 0)
+
     def test_managed_memory_passes_through(self):
         remedies = self.compare("linked managed").remedies
         self.assertFalse(remedies["copies"]["engaged"] or remedies["pool"]["engaged"])

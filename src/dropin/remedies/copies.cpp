@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <optional>
 
 #include "dropin/captures.hpp"
@@ -96,10 +97,13 @@ bool stage(const context_info& context, const box_copy& box, bool is_upload, CUs
   }
   const enqueuing work(stream, box.bytes());
   const section guard;
-  if (!work.is_exclusive() || !guard.may_go_on() || !copy_staged(context, box, is_upload, stream)) {
+  if (!work.is_exclusive() || !guard.may_go_on()) return false;
+  if (is_large(box)) {
+    if (!copy_staged(context, box, is_upload, stream)) return false;
+    flush_kernel_output(stream);
+  } else if (!download_through_slot(context, box, stream)) {
     return false;
   }
-  flush_kernel_output(stream);
   count(is_upload ? counter::uploads_staged : counter::downloads_staged);
   count(is_upload ? counter::bytes_uploaded : counter::bytes_downloaded, box.bytes());
   return true;
@@ -122,15 +126,29 @@ CUresult copy_large(call& made, const copy_request& request, CUstream stream) {
   return pass_copy(made, stream);
 }
 
+// The driver makes one small pageable download at a time, so among 8 threads each takes 100 us in
+// place of 12. Staged ones overlap (run.server), but one that is alone is quicker in the driver.
+CUresult download_when_drained(call& made, const context_info& context, const box_copy& box,
+                               CUstream stream) {
+  static constinit std::atomic<int> under_way{0};  // Only a hint.
+  const bool has_company = under_way.fetch_add(1, std::memory_order_relaxed) != 0;
+  const bool is_staged = has_company && fits_one_slot(box) && stage(context, box, false, stream);
+  const CUresult result = is_staged ? CUDA_SUCCESS : pass_copy(made, stream);
+  under_way.fetch_sub(1, std::memory_order_relaxed);
+  return result;
+}
+
 CUresult copy_small(call& made, const copy_request& request, CUstream stream) {
   const detail::instant began = detail::clock::now();
   // One download that waits in the driver holds up every other thread's (run.server_deferred).
   const bool must_look =
       have_several_threads_enqueued() || !habit_of_downloads.leaves_it_to_driver();
-  if (must_look && context_of_pageable_copy(request.box, false, stream) && drain_stream(stream)) {
-    count(counter::downloads_held_back);
-  }
-  const CUresult result = pass_copy(made, stream);
+  const auto context =
+      must_look ? context_of_pageable_copy(request.box, false, stream) : std::nullopt;
+  const bool is_drained = context && drain_stream(stream);
+  if (is_drained) count(counter::downloads_held_back);
+  const CUresult result = is_drained ? download_when_drained(made, *context, request.box, stream)
+                                     : pass_copy(made, stream);
   habit_of_downloads.note(detail::clock::now() - began, false);
   trim_if_overdue();
   return result;

@@ -226,6 +226,35 @@ SCENARIO(plain_copy, a_large_copy_arrives) {
   expect("same bytes", download(data, large, nullptr) == pattern(large, 1));
 }
 
+SCENARIO(small_downloads, those_of_many_threads_are_each_complete_and_in_order) {
+  std::atomic<int> wrong = 0;
+  CUstream shared = new_stream();
+  const auto work = [&](unsigned number, CUstream stream) {
+    constexpr std::size_t most = 70'000;
+    const CUdeviceptr data = device_block(most + 1) + 1;
+    for (unsigned round = 0; round < 300; ++round) {
+      const std::size_t size = 1 + (round * 7919 + number) % (round % 8 == 0 ? most : 5000);
+      const auto value = static_cast<std::uint8_t>(round + number);
+      must(cu.cuMemsetD8Async(data, value, size, stream));
+      bytes host(size + 2, 77);
+      must(cu.cuMemcpyDtoHAsync(&host[1], data, size, stream));
+      bytes expected(size + 2, value);
+      expected.front() = expected.back() = 77;
+      wrong += host == expected ? 0 : 1;
+    }
+    must(cu.cuMemFree(data - 1));
+  };
+  {
+    std::vector<std::jthread> threads;
+    for (CUstream stream : {shared, shared, new_stream(), new_stream(CU_STREAM_DEFAULT),
+                            CU_STREAM_PER_THREAD, CU_STREAM_LEGACY}) {
+      const auto number = static_cast<unsigned>(threads.size());
+      threads.push_back(beside([&work, number, stream] { work(number, stream); }));
+    }
+  }
+  expect("all bytes, and no others", wrong == 0);
+}
+
 SCENARIO(waits, each_kind_of_long_wait_is_over_when_it_returns) {
   CUstream stream = new_stream();
   CUevent event = nullptr;
