@@ -51,19 +51,24 @@ void race_tiny(session& run, runtime& gpu) {
   const std::size_t jobs = work.jobs().size();
   std::vector<variant> by_hand;
   std::vector<variant> with_sluice;
-  for (const int threads : {8, 6, 4}) {
-    const std::string label = std::to_string(threads) + "_threads_";
-    for (const int batch : {64, 128, 256}) {
-      by_hand.push_back({"hand_" + label + std::to_string(batch),
-                         [=, &work] { return run_hand_batches(work, jobs, threads, batch); }});
-    }
-    for (const int in_flight : {8192, 4096}) {
-      with_sluice.push_back({"sluice_" + label + std::to_string(in_flight), [=, &gpu, &work] {
-                               return run_with_sluice(gpu, work, {jobs, in_flight, threads},
-                                                      form::batch);
-                             }});
+  std::vector<variant> with_memcpy;
+  for (const std::size_t batch : {128, 256, 512}) {
+    for (const bool is_mapped : {false, true}) {
+      const std::string name = (is_mapped ? "hand_mapped_" : "hand_") + std::to_string(batch);
+      batch_style style{.jobs = batch, .is_mapped = is_mapped};
+      with_memcpy.push_back({name, [=, &work] { return run_hand_batches(work, jobs, style); }});
+      style.has_tuned_copies = true;
+      by_hand.push_back(
+          {name + "_tuned", [=, &work] { return run_hand_batches(work, jobs, style); }});
     }
   }
+  by_hand.push_back(fastest(run, "expert.tiny_memcpy", with_memcpy));
+  for (const int in_flight : {8192, 4096}) {
+    with_sluice.push_back({"sluice_" + std::to_string(in_flight), [=, &gpu, &work] {
+                             return run_with_sluice(gpu, work, {jobs, in_flight, 8}, form::batch);
+                           }});
+  }
+  race(run, "expert.tiny_memcpy", {by_hand.back()}, with_sluice);
   race(run, "expert.tiny", by_hand, with_sluice);
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "expert_baselines.hpp"
+#include "memory/host_copy.hpp"
 #include "work_kernel.cuh"
 
 namespace sluice::bench {
@@ -16,17 +17,23 @@ struct packed_job {
 
 __global__ void packed_kernel(std::uint32_t* buffer) {
   const packed_job job = reinterpret_cast<const packed_job*>(buffer)[blockIdx.x];
-  std::uint32_t* const data = buffer + job.first_word;
-  for (unsigned i = threadIdx.x; i < job.words; i += blockDim.x) data[i] = data[i] * 3 + job.salt;
+  // Four words at once, which matters across the link.
+  auto* const data = reinterpret_cast<uint4*>(buffer + job.first_word);
+  for (unsigned i = threadIdx.x; i < job.words / 4; i += blockDim.x) {
+    const uint4 old = data[i];
+    data[i] = {old.x * 3 + job.salt, old.y * 3 + job.salt, old.z * 3 + job.salt,
+               old.w * 3 + job.salt};
+  }
 }
 
 /// One batch in flight.
 class packed_batch {
  public:
-  packed_batch(std::size_t most_jobs, std::size_t job_bytes)
-      : table_words_((most_jobs * sizeof(packed_job) + 255) / 256 * 64),
-        pinned_(make_pinned_memory(table_words_ * 4 + most_jobs * job_bytes)),
-        device_(make_device_memory(table_words_ * 4 + most_jobs * job_bytes)) {}
+  packed_batch(const batch_style& style, std::size_t job_bytes)
+      : style_(style),
+        table_words_((style.jobs * sizeof(packed_job) + 255) / 256 * 64),
+        pinned_(make_pinned_memory(table_words_ * 4 + style.jobs * job_bytes)),
+        device_(make_device_memory(table_words_ * 4 + style.jobs * job_bytes)) {}
 
   void begin(workload& work, std::size_t first, std::size_t end) {
     first_ = first;
@@ -35,8 +42,14 @@ class packed_batch {
     for (std::size_t i = 0; i < count_; ++i) {
       const std::span input = work.input(first + i);
       table()[i] = {used, static_cast<std::uint32_t>(input.size()), work.salt()};
-      std::memcpy(words() + used, input.data(), input.size_bytes());
+      copy(words() + used, input.data(), input.size_bytes());
       used += input.size();
+    }
+    detail::copy_all_into_cache(gathered_);
+    gathered_.clear();
+    if (style_.is_mapped) {
+      packed_kernel<<<count_, 256, 0, stream_.get()>>>(words());
+      return;
     }
     auto* const there = reinterpret_cast<std::uint32_t*>(device_.get());
     check(cudaMemcpyAsync(there, words(), used * 4, cudaMemcpyHostToDevice, stream_.get()));
@@ -49,8 +62,10 @@ class packed_batch {
     if (count_ != 0) check(cudaStreamSynchronize(stream_.get()));
     for (std::size_t i = 0; i < count_; ++i) {
       const std::span output = work.output(first_ + i);
-      std::memcpy(output.data(), words() + table()[i].first_word, output.size_bytes());
+      copy(output.data(), words() + table()[i].first_word, output.size_bytes());
     }
+    detail::copy_all_bypassing_cache(gathered_);
+    gathered_.clear();
     count_ = 0;
   }
 
@@ -58,10 +73,21 @@ class packed_batch {
   std::uint32_t* words() { return reinterpret_cast<std::uint32_t*>(pinned_.get()); }
   packed_job* table() { return reinterpret_cast<packed_job*>(pinned_.get()); }
 
+  void copy(void* to, const void* from, std::size_t bytes) {
+    if (style_.has_tuned_copies) {
+      gathered_.push_back(
+          {static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes});
+    } else {
+      std::memcpy(to, from, bytes);
+    }
+  }
+
+  batch_style style_;
   std::uint32_t table_words_;
   pinned_memory pinned_;
   device_memory device_;
   owned_stream stream_ = make_stream();
+  std::vector<detail::host_copy> gathered_;
   std::size_t first_ = 0;
   std::size_t count_ = 0;
 };
@@ -103,12 +129,14 @@ struct polled_job {
 
 }  // namespace
 
-outcome run_hand_batches(workload& work, std::size_t jobs, int threads, std::size_t batch) {
+outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& style) {
   constexpr std::size_t depth = 3;
+  const int threads = style.threads;
+  const std::size_t batch = style.jobs;
   std::vector<packed_batch> batches;
   while (batches.size() < depth * threads) {
     // So that no stream or page is used for the first time while the clock runs.
-    batches.emplace_back(batch, work.largest_bytes()).begin(work, 0, batch);
+    batches.emplace_back(style, work.largest_bytes()).begin(work, 0, batch);
     batches.back().end(work);
   }
   const load shares{jobs, threads, threads};

@@ -6,9 +6,16 @@
 
 namespace sluice::bench {
 
-/// Each thread packs `batch` jobs into one upload, one launch and one download, and keeps three
-/// such batches in flight.
-outcome run_hand_batches(workload& work, std::size_t jobs, int threads, std::size_t batch);
+struct batch_style {
+  std::size_t jobs = 256;
+  int threads = 8;
+  bool is_mapped = false;         ///< The kernel works on the pinned buffer, with no copies.
+  bool has_tuned_copies = false;  ///< It packs and unpacks as Sluice does, and not with memcpy.
+};
+
+/// Each thread packs a batch into one upload, one launch and one download, and keeps three such
+/// batches in flight. A job's bytes are a multiple of 16.
+outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& style);
 
 enum class pool_style {
   late_download,  ///< The download is enqueued once the kernel has ended.

@@ -92,6 +92,16 @@ inline constexpr duration kept_for_collector = microseconds(250);
 /// (jobs.crowded_cpu).
 inline constexpr unsigned most_spin_failures = 5;
 
+// Leaving batches to their submitters, when those are so many that the workers would only take
+// their cores (expert.tiny).
+
+/// A thread that has filled a batch this recently is submitting a stream of jobs.
+inline constexpr duration streaming_gap = milliseconds(2);
+/// The workers take over a batch whose submitter has not come for it after this long.
+inline constexpr duration kept_batch_patience = milliseconds(1);
+/// Each time doubles the number of batches that go straight to them, this many times at most.
+inline constexpr unsigned most_keeping_failures = 8;
+
 // Working around a task that blocks. These keep a promise, that it holds up no other job, and
 // serve no figure.
 

@@ -92,17 +92,21 @@ instant poller_spins_until(const poller_outlook& outlook) {
   return std::min(outlook.next_duty, outlook.expects_tasks_until);
 }
 
+bool attempt_backoff::is_worth_trying() {
+  if (skips_ == 0) return true;
+  --skips_;
+  return false;
+}
+
+void attempt_backoff::note(bool succeeded) {
+  failures_ = succeeded ? failures_ / 2 : std::min(failures_ + 1, most_failures_);
+  skips_ = succeeded ? 0 : (1U << failures_) / 2 - 1;
+}
+
 duration spin_habit::allowance(wait_mode mode, bool is_promising) {
   if (mode == wait_mode::spin) return std::chrono::years(1);
   if (mode == wait_mode::sleep) return no_time;
-  if (skips_ == 0 || is_promising) return tuning::spin_window;
-  --skips_;
-  return no_time;
-}
-
-void spin_habit::note(bool spin_sufficed) {
-  failures_ = spin_sufficed ? failures_ / 2 : std::min(failures_ + 1, tuning::most_spin_failures);
-  skips_ = spin_sufficed ? 0 : (1U << failures_) / 2 - 1;
+  return is_promising || spins_.is_worth_trying() ? tuning::spin_window : no_time;
 }
 
 }  // namespace sluice::detail

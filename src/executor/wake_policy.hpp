@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "executor/tuning.hpp"
 #include "sluice/detail/length_history.hpp"
 #include "sluice/runtime_options.hpp"
 #include "system/clock.hpp"
@@ -60,16 +61,30 @@ struct poller_outlook {
 /// Until when it spins before it sleeps. A time that has passed means not at all.
 instant poller_spins_until(const poller_outlook& outlook);
 
+/// Skips attempts at something that keeps failing: twice as many after each failure.
+class attempt_backoff {
+ public:
+  explicit attempt_backoff(unsigned most_failures) : most_failures_(most_failures) {}
+
+  /// False uses up one skip.
+  bool is_worth_trying();
+  void note(bool succeeded);
+
+ private:
+  unsigned most_failures_;
+  unsigned failures_ = 0;
+  unsigned skips_ = 0;
+};
+
 /// Decides how long a thread spins for a result before it sleeps, from how its last spins went.
 class spin_habit {
  public:
   /// With `is_promising` it spins whatever went before.
   duration allowance(wait_mode mode, bool is_promising = false);
-  void note(bool spin_sufficed);
+  void note(bool spin_sufficed) { spins_.note(spin_sufficed); }
 
  private:
-  unsigned failures_ = 0;
-  unsigned skips_ = 0;
+  attempt_backoff spins_{tuning::most_spin_failures};
 };
 
 }  // namespace sluice::detail

@@ -8,7 +8,8 @@ sluice_add_part(jobs
     dispatch/managed_arguments.cpp dispatch/mapping_policy.cpp dispatch/open_batch.cpp
     dispatch/captured_graph.cpp dispatch/job_resources.cpp dispatch/object_cache.cpp
     dispatch/replayer.cpp dispatch/row_batch.cpp dispatch/row_batcher.cpp
-    dispatch/returned_status.cpp dispatch/stream_pool.cpp dispatch/stream_watch.cpp
+    dispatch/returned_status.cpp dispatch/slab_copier.cpp dispatch/stream_pool.cpp
+    dispatch/stream_watch.cpp
     admission/admission.cpp admission/budget_queue.cpp admission/deadline.cpp
     admission/job_checks.cpp admission/waiting_room.cpp
     completion_queue.cpp function_wait.cpp job_handle.cpp scheduler.cpp

@@ -13,10 +13,17 @@ namespace {
 
 // Below this, a result is likely to be read while it is still in the cache.
 constexpr std::size_t bypass_bytes = std::size_t{32} << 10;
+constexpr std::size_t line = 64;
+
+// A short copy is over before the processor's prefetcher has got going, so each asks for a later
+// one's lines (expert.tiny).
+host_copy fetched_during(const host_copy& current, std::span<const host_copy> all) {
+  constexpr std::ptrdiff_t distance = 2;
+  return all.data() + all.size() - &current > distance ? (&current)[distance] : host_copy{};
+}
 
 #if defined(__x86_64__)
 
-constexpr std::size_t line = 64;
 constexpr std::size_t page = 4096;
 constexpr std::size_t pages_at_once = 4;
 constexpr std::size_t step = 4 * line;
@@ -45,8 +52,23 @@ __attribute__((always_inline)) inline void copy_lines(std::byte* to, const std::
   for (; done < bytes; done += line) copy_line(to + done, from + done);
 }
 
-void copy_sse2(std::byte* to, const std::byte* from, std::size_t bytes) {
-  copy_lines(to, from, bytes, [](std::byte* target, const std::byte* source) {
+template <class CopyLine>
+__attribute__((always_inline)) inline void copy_lines(std::span<const host_copy> copies,
+                                                      CopyLine copy_line) {
+  for (const host_copy& place : copies) {
+    const host_copy each = place;
+    const host_copy later = fetched_during(place, copies);
+    const std::size_t common = std::min(each.bytes, later.bytes);
+    for (std::size_t done = 0; done < common; done += line) {
+      _mm_prefetch(later.from + done, _MM_HINT_T1);
+      copy_line(each.to + done, each.from + done);
+    }
+    copy_lines(each.to + common, each.from + common, each.bytes - common, copy_line);
+  }
+}
+
+void copy_sse2(std::span<const host_copy> copies) {
+  copy_lines(copies, [](std::byte* target, const std::byte* source) {
     for (int i = 0; i < 4; ++i) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(target) + i,
                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(source) + i));
@@ -69,14 +91,22 @@ struct avx512_line {
   }
 };
 
-__attribute__((target("avx2"), flatten)) void copy_avx2(std::byte* to, const std::byte* from,
-                                                        std::size_t bytes) {
-  copy_lines(to, from, bytes, avx2_line());
+__attribute__((target("avx2"), flatten)) void copy_avx2(std::span<const host_copy> copies) {
+  copy_lines(copies, avx2_line());
 }
 
-__attribute__((target("avx512f"), flatten)) void copy_avx512(std::byte* to, const std::byte* from,
-                                                             std::size_t bytes) {
-  copy_lines(to, from, bytes, avx512_line());
+__attribute__((target("avx512f"), flatten)) void copy_avx512(std::span<const host_copy> copies) {
+  copy_lines(copies, avx512_line());
+}
+
+// Copies what lies outside the target's whole lines, and leaves the rest.
+void copy_ragged_ends(host_copy& each) {
+  const std::size_t head = std::min(each.bytes, -reinterpret_cast<std::uintptr_t>(each.to) % line);
+  const std::size_t body = (each.bytes - head) / line * line;
+  if (body == each.bytes) return;
+  std::memcpy(each.to, each.from, head);
+  std::memcpy(each.to + head + body, each.from + head + body, each.bytes - head - body);
+  each = {each.to + head, each.from + head, body};
 }
 
 // The target's lines come from the shared cache, and are asked for a little ahead (copy.tiled).
@@ -111,26 +141,24 @@ vector_width widest_vectors() {
 #endif
 }
 
-void copy_bypassing_cache(void* to, const void* from, std::size_t bytes,
-                          [[maybe_unused]] vector_width width) {
-  if (bytes == 0) return;
+void copy_bypassing_cache(void* to, const void* from, std::size_t bytes, vector_width width) {
+  host_copy only{static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes};
+  copy_all_bypassing_cache({&only, 1}, width);
+}
+
+void copy_all_bypassing_cache(std::span<host_copy> copies, [[maybe_unused]] vector_width width) {
 #if defined(__x86_64__)
   if (width != vector_width::portable) {
-    auto* const target = static_cast<std::byte*>(to);
-    const auto* const source = static_cast<const std::byte*>(from);
-    const std::size_t head = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % line);
-    const std::size_t body = (bytes - head) / line * line;
-    std::memcpy(target, source, head);
+    for (host_copy& each : copies) copy_ragged_ends(each);
     const auto copy = width == vector_width::avx512 ? copy_avx512
                       : width == vector_width::avx2 ? copy_avx2
                                                     : copy_sse2;
-    copy(target + head, source + head, body);
-    std::memcpy(target + head + body, source + head + body, bytes - head - body);
+    copy(copies);
     _mm_sfence();
     return;
   }
 #endif
-  std::memcpy(to, from, bytes);
+  for (const host_copy& each : copies) std::copy_n(each.from, each.bytes, each.to);
 }
 
 void copy_into_cache(void* to, const void* from, std::size_t bytes) {
@@ -147,10 +175,24 @@ void copy_into_cache(void* to, const void* from, std::size_t bytes) {
   if (done != bytes) std::memcpy(target + done, source + done, bytes - done);
 }
 
+void copy_all_into_cache(std::span<const host_copy> copies) {
+  constexpr int second_level = 2;
+  for (const host_copy& place : copies) {
+    const host_copy each = place;
+    const host_copy later = fetched_during(place, copies);
+    const std::size_t common = std::min(each.bytes, later.bytes) / line * line;
+    for (std::size_t done = 0; done < common; done += line) {
+      __builtin_prefetch(later.from + done, 0, second_level);
+      __builtin_prefetch(later.to + done, 0, second_level);
+      std::memcpy(each.to + done, each.from + done, line);
+    }
+    std::copy(each.from + common, each.from + each.bytes, each.to + common);
+  }
+}
+
 void prepare_target(const void* to, std::size_t bytes) {
-  constexpr std::size_t cache_line = 64;
   if (bytes >= bypass_bytes) return;
-  for (std::size_t done = 0; done < bytes; done += cache_line) {
+  for (std::size_t done = 0; done < bytes; done += line) {
     __builtin_prefetch(static_cast<const std::byte*>(to) + done, 1);
   }
 }

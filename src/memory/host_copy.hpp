@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 namespace sluice::detail {
 
@@ -15,8 +16,20 @@ vector_width widest_vectors();
 void copy_bypassing_cache(void* to, const void* from, std::size_t bytes,
                           vector_width width = widest_vectors());
 
+struct host_copy {
+  std::byte* to;
+  const std::byte* from;
+  std::size_t bytes;
+};
+
+/// The same for many ranges that do not overlap. It fetches later ones while it copies, so ranges
+/// of a page or two go as fast as one long one. It changes `copies`.
+void copy_all_bypassing_cache(std::span<host_copy> copies, vector_width width = widest_vectors());
+
 /// Copies with ordinary stores, from a source that is not in the cache to a target that may be.
 void copy_into_cache(void* to, const void* from, std::size_t bytes);
+/// The same for many short ranges.
+void copy_all_into_cache(std::span<const host_copy> copies);
 
 /// Copies between the caller's memory and pinned memory, in the way that suits the size.
 void copy_on_host(void* to, const void* from, std::size_t bytes);

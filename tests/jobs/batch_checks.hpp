@@ -91,5 +91,46 @@ void check_barriers_and_shared_memory(runtime& gpu) {
   }
 }
 
+struct spread {
+  SLUICE_KERNEL void operator()(lanes threads, span<const std::uint32_t> from,
+                                span<std::uint32_t> to, span<std::uint32_t> both) const {
+    for (const std::size_t i : threads.over(to.size())) to[i] = transformed(from[i % from.size()]);
+    for (const std::size_t i : threads.over(both.size())) both[i] = transformed(both[i]);
+  }
+};
+
+/// Enough to fill batches, from so many threads that those launch and end their own. An output may
+/// be shorter than its input, whose place in the slab it then takes, or longer.
+void check_streams_of_jobs(runtime& gpu, unsigned thread_count, std::size_t jobs_each) {
+  struct item {
+    words from, to, both;
+    future<void> job;
+  };
+  const auto submit_and_check = [&](unsigned seed) {
+    std::mt19937 random(seed);
+    std::vector<item> items(jobs_each);
+    for (item& each : items) {
+      each.from = sample_words(500 + random() % 600, random());
+      each.to.resize(500 + random() % 600);
+      each.both.assign(each.from.begin(), each.from.begin() + random() % 40);
+    }
+    for (item& each : items) {
+      each.job = gpu.submit(batched(spread()), in(each.from), out(each.to), inout(each.both));
+    }
+    for (item& each : items) {
+      each.job.get();
+      const words expected = all_transformed(each.from);
+      ASSERT_TRUE(std::equal(each.both.begin(), each.both.end(), expected.begin()));
+      std::size_t wrong = 0;
+      for (std::size_t i = 0; i < each.to.size(); ++i) {
+        wrong += each.to[i] != expected[i % expected.size()] ? 1 : 0;
+      }
+      ASSERT_EQ(wrong, 0U);
+    }
+  };
+  std::vector<std::jthread> threads;
+  for (unsigned seed = 0; seed < thread_count; ++seed) threads.emplace_back(submit_and_check, seed);
+}
+
 }  // namespace
 }  // namespace sluice::testing

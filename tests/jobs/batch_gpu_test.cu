@@ -17,6 +17,12 @@ TEST_F(batch_on_gpu, has_barriers_and_shared_memory) {
   check_barriers_and_shared_memory(gpu);
 }
 
+TEST_F(batch_on_gpu, streams_of_jobs_are_right_from_any_number_of_threads) {
+  runtime gpu(on_gpu());
+  for (const unsigned threads : {1, 4, 16}) check_streams_of_jobs(gpu, threads, 8000);
+  EXPECT_TRUE(holds_nothing(gpu));
+}
+
 TEST_F(batch_on_gpu, jobs_that_wait_together_share_one_launch) {
   runtime gpu({.back_end = back_end::cuda, .streams = 1});
   gpu_gate gate(gpu);

@@ -127,6 +127,12 @@ TEST(scheduling, the_batch_form_has_reductions_barriers_and_shared_memory) {
   check_barriers_and_shared_memory(gpu);
 }
 
+TEST(scheduling, streams_of_batch_jobs_are_right_from_any_number_of_threads) {
+  runtime gpu(on_host());
+  for (const unsigned threads : {1, 3}) check_streams_of_jobs(gpu, threads, 1500);
+  EXPECT_TRUE(holds_nothing(gpu));
+}
+
 TEST(scheduling, a_stage_repeats_after_its_work_is_done) {
   runtime gpu(on_host());
   for (const bool is_short : {false, true}) {

@@ -90,6 +90,28 @@ TEST(host_copies, are_right_at_every_alignment_with_every_kind_of_store) {
   });
 }
 
+TEST(host_copies, of_many_ranges_are_right_whatever_their_sizes) {
+  for_all(100, [] {
+    constexpr std::size_t stride = 9000;
+    const std::size_t count = pick(0, 7);
+    const bytes source = sample_bytes(count * stride, 1);
+    bytes target = sample_bytes(count * stride, 2);
+    bytes expected = target;
+    std::vector<host_copy> copies;
+    for (std::size_t first = 0; first < source.size(); first += stride) {
+      const std::size_t from = first + pick(0, 64);
+      const std::size_t to = first + pick(0, 64);
+      copies.push_back({reinterpret_cast<std::byte*>(&target[to]),
+                        reinterpret_cast<const std::byte*>(&source[from]), pick(0, stride - 65)});
+      std::copy_n(&source[from], copies.back().bytes, &expected[to]);
+    }
+    const auto width =
+        static_cast<vector_width>(pick(0, static_cast<std::size_t>(widest_vectors())));
+    pick_flag() ? copy_all_into_cache(copies) : copy_all_bypassing_cache(copies, width);
+    must_hold(target == expected, "it agrees with plain copies");
+  });
+}
+
 TEST(turns, let_the_small_pass_and_starve_nobody) {
   std::string names = "HMsu";
   turn_order<char> order;

@@ -22,6 +22,8 @@ struct slab_placement {
   slab_extent in;
   slab_extent inout;
   slab_extent out;
+  /// A kernel that returns `out` itself writes it this far before its place in the pinned slab.
+  std::size_t outputs_moved_by = 0;
 };
 
 struct batch_launch {

@@ -30,7 +30,7 @@ __global__ void batch_kernel(const Entry* table, std::byte* pinned, std::byte* d
   if (pinned != nullptr) {
     __syncthreads();
     copy_by_block(pinned, device, entry.placement.inout);
-    copy_by_block(pinned, device, entry.placement.out);
+    copy_by_block(pinned - entry.placement.outputs_moved_by, device, entry.placement.out);
   }
 }
 

@@ -251,6 +251,9 @@ class typed_job final : public job_of<result_of<Stored...>> {
 
  private:
   static constexpr job_kind make_kind() {
+    constexpr bool ends_without_user_code =
+        std::is_trivially_destructible_v<Function> &&
+        ((std::is_trivially_destructible_v<Stored> || Stored::owns_only_a_vector) && ...);
     if constexpr (is_batched<Function>) {
       using kernel = decltype(Function::kernel);
       using entry = batch_entry<kernel, view_of<Stored>...>;
@@ -260,6 +263,7 @@ class typed_job final : public job_of<result_of<Stored...>> {
       static_assert(sizeof(entry) <= 4096 && alignof(entry) == 16,
                     "a batch kernel and its plain values must fit 4 KiB, aligned to 16 bytes");
       return {.form = job_form::batch,
+              .ends_without_user_code = ends_without_user_code,
               .take_last_error = &take_last_cuda_error,
               .peek_last_error = &peek_last_cuda_error,
               .entry_bytes = sizeof(entry),
@@ -271,9 +275,7 @@ class typed_job final : public job_of<result_of<Stored...>> {
       return {.stages = stage_count<Function>,
               .is_replayed = is_replayed<Function>,
               .takes_rows = takes_rows<Function>,
-              .ends_without_user_code =
-                  std::is_trivially_destructible_v<Function> &&
-                  ((std::is_trivially_destructible_v<Stored> || Stored::owns_only_a_vector) && ...),
+              .ends_without_user_code = ends_without_user_code,
               .take_last_error = &take_last_cuda_error,
               .peek_last_error = &peek_last_cuda_error};
     }

@@ -12,9 +12,6 @@
 namespace sluice::detail {
 namespace {
 
-// Copying out more than this is lengthy work, which the poller leaves to others.
-constexpr std::size_t briefly_copied_bytes = 16 << 10;
-
 bool goes_by_mover(const argument& each, direction way) {
   return each.way == route::bulk &&
          (way == direction::to_device ? reads(each.mode) : writes(each.mode));
@@ -24,6 +21,11 @@ bool has_large(const job_group& jobs, direction way) {
   return !jobs.is_shared() && std::ranges::any_of(jobs.arguments(), [way](const argument& each) {
     return goes_by_mover(each, way);
   });
+}
+
+// Any thread may then take the dispatch through, whoever the other jobs belong to.
+bool runs_no_user_code(const job_kind& kind) {
+  return kind.form == job_form::batch && kind.ends_without_user_code;
 }
 
 void wait_on_this_thread(instant until, wait_mode mode) {
@@ -82,6 +84,7 @@ next_step dispatch::work() noexcept {
 }
 
 next_step dispatch::poll(instant now) noexcept {
+  batch_.end_keeping(is_serving());
   if (state_ == state::gathering) return rows_.gather(now);
   const bool is_on_stream =
       state_ == state::computing || state_ == state::quarantined || state_ == state::downloading;
@@ -94,8 +97,10 @@ bool dispatch::is_brief() const noexcept {
     return jobs_.layout().data_bytes() <= briefly_copied_bytes && !jobs_.has_counted() &&
            !jobs_.has_rows();
   }
+  constexpr std::size_t most_briefly_staged_jobs = 16;
+  if (jobs_.kind().form == job_form::batch) return jobs_.size_hint() <= most_briefly_staged_jobs;
   // A shared dispatch that is still open may gain any number of launches.
-  return jobs_.kind().form == job_form::batch || jobs_.has_rows() || !jobs_.is_shared();
+  return jobs_.has_rows() || !jobs_.is_shared();
 }
 
 next_step dispatch::upload_large() {
@@ -127,6 +132,7 @@ next_step dispatch::launch() {
   if (jobs_.has_failed()) return end();
   stream_.slot()->running.store(&jobs_, std::memory_order_release);
   home_.count_launch();
+  if (jobs_.is_shared()) jobs_.stage_the_rest();
   launcher_.enqueue_uploads(*stream_.slot());
   return enqueue_stage();
 }
@@ -241,7 +247,7 @@ void dispatch::fail_if_overdue() {
 // cleared before a dispatch is reused, and that lock orders the two.
 bool dispatch::has(const job& record, bool may_have_others) const {
   return record.current_dispatch.load(std::memory_order_relaxed) == this &&
-         (may_have_others || jobs_.size_hint() == 1);
+         (may_have_others || jobs_.size_hint() == 1 || runs_no_user_code(*record.kind));
 }
 
 bool dispatch::serve(job& record, bool may_serve_others) {
@@ -262,6 +268,7 @@ bool dispatch::serve(job& record, bool may_serve_others) {
     *step = next_step::work();
   }
   const serving_scope serving(services_.workers);
+  batch_.end_keeping(true);
   while (step->what != next_step::to_nothing && is_worth_serving() && !record.is_done()) {
     if (step->what == next_step::to_work) {
       *step = work();
@@ -270,6 +277,26 @@ bool dispatch::serve(job& record, bool may_serve_others) {
       *step = poll(clock::now());
     }
   }
+  services_.workers.schedule(*this, *step);
+  return true;
+}
+
+bool dispatch::advance_kept(const batch_shard& home, bool keeps_it) noexcept {
+  const auto is_wanted = [&] { return batch_.kept_for() == &home; };
+  if (!is_wanted()) return false;
+  std::optional<next_step> step = services_.workers.withdraw(*this, is_wanted);
+  if (!step) return false;
+  const bound_thread bound(services_.device.driver());
+  const serving_scope serving(services_.workers);
+  batch_.end_keeping(true);
+  // As in serve().
+  if (services_.device.on_gpu() && jobs_.kind().peek_last_error() != 0) {
+    services_.workers.schedule(*this, next_step::poll_at(at_once));
+    return true;
+  }
+  *step = poll(clock::now());
+  while (step->what == next_step::to_work) *step = work();
+  if (keeps_it && step->what == next_step::to_poll) *step = batch_.keep(clock::now());
   services_.workers.schedule(*this, *step);
   return true;
 }
@@ -289,7 +316,9 @@ void dispatch::promote(unsigned nesting) noexcept {
 }
 
 void dispatch::hurry() noexcept {
-  if (batch_.is_lingering.load(std::memory_order_relaxed)) services_.workers.hurry(*this);
+  if (batch_.is_lingering.load(std::memory_order_relaxed) || batch_.is_kept()) {
+    services_.workers.hurry(*this);
+  }
 }
 
 dispatch& dispatch_pool::take() {

@@ -65,14 +65,17 @@ class dispatch final : public task {
   // Any thread may call these with a job whose current_dispatch this was. They do nothing if it no
   // longer is, or if another thread has the dispatch.
 
-  /// Drives it on the calling thread, which waits for `record`, if it has no other job or
-  /// `may_serve_others`. Returns whether it did.
+  /// Drives it on the calling thread, which waits for `record`, if it has no other job, if its jobs
+  /// run no code of the user's on the host, or if `may_serve_others`. Returns whether it did.
   bool serve(job& record, bool may_serve_others);
   /// Ends it at once if its only job, `record`, has been stopped.
   void discard(const job& record) noexcept;
   /// For a job past its deadline that started with a large upload, and now waits for a stream.
   void expire(const job& record) noexcept;
-  /// Stops it from waiting for more jobs.
+  /// If it is a batch that is kept for that shard, launches it or ends it, as far as that needs
+  /// no wait. With `keeps_it`, one that it launches stays kept. Returns whether it took the batch.
+  bool advance_kept(const batch_shard& home, bool keeps_it) noexcept;
+  /// Stops it from waiting for more jobs, or for its submitter.
   void hurry() noexcept;
   /// A job function waits for it: as stream_pool::promote(), and it gathers no more rows.
   void promote(unsigned nesting) noexcept;
@@ -119,6 +122,22 @@ class dispatch_pool {
       : services_(services), streams_(streams), cache_(cache) {}
 
   dispatch& take();
+  /// Takes one, and has `open` give memory to its job_group, for which the caller has `taken` that
+  /// share of the budget. If either throws, it gives the share back and returns null: the job may
+  /// still fit by itself, and will otherwise meet the error again.
+  template <class Open>
+  dispatch* try_open(const demand& taken, const Open& open) noexcept {
+    dispatch* fresh = nullptr;
+    try {
+      fresh = &take();
+      open(fresh->jobs());
+      return fresh;
+    } catch (const std::exception&) {
+      if (fresh != nullptr) give(*fresh);
+      services_.device.limits().give(taken);
+      return nullptr;
+    }
+  }
   void give(dispatch& unused) noexcept;
 
   void count_launch() { launches_.fetch_add(1, std::memory_order_relaxed); }

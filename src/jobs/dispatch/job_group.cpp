@@ -5,8 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "jobs/dispatch/mover.hpp"
-#include "memory/host_copy.hpp"
+#include "jobs/dispatch/slab_copier.hpp"
 #include "system/failure.hpp"
 
 namespace sluice::detail {
@@ -15,25 +14,27 @@ namespace {
 // Places in the job budget are taken in handfuls, so that threads seldom meet at its lock.
 constexpr std::size_t places_at_once = 32;
 
-// In a stream of small jobs, the core that reads these bytes next is not this one, so fetching the
-// target into its cache is waste (jobs.tiny_batched).
-void copy_staged(const argument& each, std::byte* slab, direction way, bool is_streaming) {
-  constexpr std::size_t least_streamed_bytes = 2048;
-  const auto copy = [is_streaming](void* to, const void* from, std::size_t bytes) {
-    if (is_streaming && bytes >= least_streamed_bytes) {
-      copy_bypassing_cache(to, from, bytes);
-    } else {
-      copy_on_host(to, from, bytes);
-    }
-  };
-  std::byte* const staged = slab + each.offset;
-  if (each.gaps != nullptr) {
-    for_each_row(packing_box(each.data, each.gaps, staged, each.bytes, way), copy);
-  } else if (way == direction::to_device) {
-    copy(staged, each.data, each.bytes);
-  } else {
-    copy(each.data, staged, each.bytes);
-  }
+using manner = slab_copier::manner;
+
+// The last slab of many jobs that this thread copied results out of, and which its core's cache
+// therefore holds. The pool tends to give it to the thread's next batch. The address is only
+// compared (expert.tiny).
+thread_local std::byte* slab_in_cache = nullptr;
+
+constexpr std::size_t least_streamed_jobs = 5;
+
+manner streamed_if(bool is_streamed) {
+  return is_streamed ? manner::bypassing_cache : manner::one_by_one;
+}
+
+// Another core may have had the record last. Its arguments lie just behind it.
+void prefetch_ahead(std::span<const job_group::member> all, const job_group::member& current) {
+  constexpr std::ptrdiff_t distance = 4;
+  constexpr std::size_t cache_line = 64;
+  constexpr std::size_t usual_bytes = sizeof(job) + 4 * sizeof(argument);
+  if (all.data() + all.size() - &current <= distance) return;
+  const auto* const record = reinterpret_cast<const std::byte*>((&current)[distance].record);
+  for (std::size_t at = 0; at < usual_bytes; at += cache_line) __builtin_prefetch(record + at, 1);
 }
 
 }  // namespace
@@ -103,7 +104,10 @@ void job_group::reserve_member() {
 }
 
 slab_placement job_group::add(job& record, const footprint& size) {
-  members_.push_back({share(record), &record, layout_.add(size)});
+  members_.push_back({.handle = share(record),
+                      .record = &record,
+                      .placement = layout_.add(size),
+                      .is_staged_at_launch = is_staged_at_launch(size)});
   size_.store(members_.size(), std::memory_order_relaxed);
   has_counted_ = has_counted_ || size.has_counted;
   are_all_zero_copy_ = are_all_zero_copy_ && record.is_zero_copy;
@@ -112,20 +116,31 @@ slab_placement job_group::add(job& record, const footprint& size) {
   return members_.back().placement;
 }
 
+bool job_group::is_staged_at_launch(const footprint& size) const {
+  return is_shared_ && kind_->form == job_form::batch &&
+         size.in_bytes + size.inout_bytes <= briefly_copied_bytes;
+}
+
 void job_group::stage_in(job& record, slab_placement where) const {
   assign_offsets(record.arguments, *kind_, is_shared_, where, pinned_bytes_);
   stage_in(record);
 }
 
 void job_group::stage_in(const job& record) const {
-  const bool is_streaming = size_hint() > 1 && !has_rows();
-  for (const argument& each : record.arguments) {
-    if (each.counted_element_bytes != 0) {
-      std::memset(pinned_ + each.count_offset, 0, sizeof(unsigned long long));
-    }
-    if (each.way == route::staged && reads(each.mode)) {
-      copy_staged(each, pinned_, direction::to_device, is_streaming);
-    }
+  slab_copier(pinned_, direction::to_device, streamed_if(size_hint() > 1 && !has_rows()))
+      .add(record);
+}
+
+void job_group::stage_the_rest() {
+  const bool is_streamed = members_.size() >= least_streamed_jobs;
+  const bool is_in_cache =
+      is_streamed && pinned_ == slab_in_cache && layout_.is_input_mostly_overwritten();
+  slab_copier copier(pinned_, direction::to_device,
+                     is_in_cache ? manner::into_cache : streamed_if(is_streamed));
+  for (const member& each : members_) {
+    if (!each.is_staged_at_launch || !each.has_started()) continue;
+    assign_offsets(each.record->arguments, *kind_, is_shared_, each.placement, pinned_bytes_);
+    copier.add(*each.record);
   }
 }
 
@@ -142,6 +157,7 @@ bool job_group::start_jobs() {
   const stop_reason reason = is_late ? stop_reason::deadline : stop_reason::cancelled;
   bool any = false;
   for (member& each : members_) {
+    prefetch_ahead(members_, each);
     job& record = *each.record;
     if (must_stop && request_stop(record, reason) == stop_answer::caller_must_end) {
       services_.completer.fail_stopped(record);
@@ -205,12 +221,12 @@ void job_group::abandon(bool is_download_enqueued) {
 }
 
 callback_list job_group::end_jobs() {
+  copy_out();
   std::size_t succeeded = 0;
   std::size_t failed = 0;
   for (const member& each : members_) {
     if (!each.has_started()) continue;
     const bool is_good = failure_of(each) == nullptr;
-    if (is_good) copy_out(each);
     each.record->conclude(is_good);
     if (each.now == member::started) ++(is_good ? succeeded : failed);
   }
@@ -232,12 +248,14 @@ callback_list job_group::end_jobs() {
   return callbacks;
 }
 
-void job_group::copy_out(const member& one) const {
-  constexpr std::size_t least_streamed_jobs = 5;
-  for (const argument& each : one.record->arguments) {
-    if (each.way != route::staged || !writes(each.mode) || each.data == nullptr) continue;
-    copy_staged(each, pinned_, direction::to_host,
-                members_.size() >= least_streamed_jobs && !has_rows());
+void job_group::copy_out() const {
+  const bool is_streamed = members_.size() >= least_streamed_jobs && !has_rows();
+  if (is_streamed) slab_in_cache = pinned_;
+  slab_copier copier(pinned_, direction::to_host, streamed_if(is_streamed));
+  for (const member& each : members_) {
+    prefetch_ahead(members_, each);
+    if (!each.has_started() || failure_of(each) != nullptr) continue;
+    copier.add(*each.record, each.placement.outputs_moved_by);
   }
 }
 

@@ -12,6 +12,9 @@
 
 namespace sluice::detail {
 
+/// Copying more than this is lengthy work, which the poller leaves to others.
+inline constexpr std::size_t briefly_copied_bytes = 16 << 10;
+
 /// The jobs of one dispatch and their memory. Their small arguments lie together in a **slab**: one
 /// block of pinned memory, and its twin on the device. It knows nothing of streams.
 ///
@@ -32,6 +35,7 @@ class job_group {
     std::shared_ptr<const error> failure{};
     unsigned stage = 0;
     status now = not_started;
+    bool is_staged_at_launch = false;
 
     bool has_started() const { return now != not_started; }
   };
@@ -51,10 +55,15 @@ class job_group {
   bool try_reserve(const job& record, bool has_place);
   /// Returns where the job's arguments go.
   slab_placement add(job& record, const footprint& size);
-  /// Copies the job's inputs into the slab. Several threads may, each for its own job.
+  /// Whether such a job's inputs are left for stage_the_rest(). Those of small batch jobs are,
+  /// since one pass over all of them takes half the time of a copy in each submit (expert.tiny).
+  bool is_staged_at_launch(const footprint& size) const;
+  /// Copies another job's inputs into the slab. Several threads may, each for its own job.
   void stage_in(job& record, slab_placement where) const;
   /// The same for a row, whose offsets are set.
   void stage_in(const job& record) const;
+  /// After start_jobs(), so that a job that was cancelled is not read.
+  void stage_the_rest();
 
   /// Gives back the places in the job budget that no member uses.
   void return_free_places();
@@ -107,7 +116,7 @@ class job_group {
   void open(const job& first, std::size_t pinned_bytes, std::size_t device_bytes, demand held);
   void reserve_member();
   std::size_t free_places() const { return held_.jobs - members_.size(); }
-  void copy_out(const member& one) const;
+  void copy_out() const;
 
   const job_services& services_;
   std::vector<member> members_;

@@ -85,13 +85,14 @@ void launcher::choose_addresses() {
   // A batch kernel copies mapped data to the device's slab before it works on it.
   std::byte* const slab = is_mapped_ && !is_batch ? jobs_.pinned() : jobs_.on_device();
   std::byte* table_entry = jobs_.pinned() + jobs_.layout().table_offset();
-  for (const job_group::member& each : jobs_.members()) {
+  for (job_group::member& each : jobs_.members()) {
     if (!each.has_started()) continue;
     for (argument& one : each.record->arguments) {
       set_address(one, one.way == route::staged ? slab : jobs_.on_device());
       if (one.counted_element_bytes != 0) one.count_on_device = slab + one.count_offset;
     }
     if (!is_batch) continue;
+    if (is_mapped_ && jobs_.is_shared()) put_outputs_over_inputs(each.placement);
     each.record->pack(table_entry);
     std::memcpy(table_entry, &each.placement, sizeof(slab_placement));
     table_entry += kind.entry_bytes;

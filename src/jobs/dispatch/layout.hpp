@@ -60,6 +60,8 @@ class slab_layout {
   slab_extent upload() const { return {table_offset(), inout_end_ - table_offset()}; }
   slab_extent inout() const { return {pivot_, inout_end_ - pivot_}; }
   slab_extent out() const { return {out_start_, end_ - out_start_}; }
+  /// Whether results come back to most of where the inputs lay, after put_outputs_over_inputs().
+  bool is_input_mostly_overwritten() const;
   std::size_t data_bytes() const { return inout_end_ - in_start_ + out().bytes; }
 
  private:
@@ -73,6 +75,10 @@ class slab_layout {
   std::size_t out_start_ = 0;
   std::size_t end_ = 0;
 };
+
+/// For a job whose kernel fetches its inputs and returns its outputs: those then use the same
+/// pinned memory if they fit, which halves what the host's caches must hold (expert.tiny).
+void put_outputs_over_inputs(slab_placement& where);
 
 /// Sets each argument's offset: within `where` if it is staged, else from `unstaged_offset` on.
 void assign_offsets(std::span<argument> arguments, const job_kind& kind, bool is_shared,

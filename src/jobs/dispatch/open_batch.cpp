@@ -31,6 +31,18 @@ bool open_batch::seal() {
   return drop_hold();
 }
 
+next_step open_batch::keep(instant now) {
+  kept_for_.store(shard_, std::memory_order_relaxed);
+  return next_step::poll_at(now + tuning::kept_batch_patience);
+}
+
+void open_batch::end_keeping(bool has_submitter_come) {
+  if (!is_kept()) return;
+  kept_for_.store(nullptr, std::memory_order_relaxed);
+  const std::lock_guard lock(shard_->mutex);
+  shard_->keeping.note(has_submitter_come);
+}
+
 void open_batch::retire() { shard_->in_flight.fetch_sub(1, std::memory_order_relaxed); }
 
 }  // namespace sluice::detail

@@ -4,6 +4,8 @@
 #include <cstddef>
 
 #include "executor/task.hpp"
+#include "executor/tuning.hpp"
+#include "executor/wake_policy.hpp"
 #include "jobs/dispatch/job_group.hpp"
 #include "system/futex.hpp"
 #include "system/intrusive_list.hpp"
@@ -16,6 +18,9 @@ struct batch_shard;
 ///
 /// A thread copies its job's inputs outside the shard's lock, under a **hold**. Being unsealed is a
 /// hold too, and whoever drops the last one has the dispatch launched.
+///
+/// A batch may be **kept** for its submitter: it is then parked on a long timer, since that thread
+/// is expected to launch it and to end it. The workers take over if the timer runs out.
 class open_batch {
   list_hook<open_batch> hook_;
 
@@ -36,6 +41,13 @@ class open_batch {
   /// When the dispatch ends.
   void retire();
 
+  /// These two are for the thread that has the dispatch. keep() returns the step to park it for.
+  next_step keep(instant now);
+  void end_keeping(bool has_submitter_come);
+  /// Certain while the dispatch is parked, under the worker pool's lock.
+  const batch_shard* kept_for() const { return kept_for_.load(std::memory_order_relaxed); }
+  bool is_kept() const { return kept_for() != nullptr; }
+
   void add_hold() { holds_.fetch_add(1, std::memory_order_relaxed); }
   /// Returns whether it was the last. It releases the copy to whoever launches the dispatch.
   bool drop_hold() { return holds_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
@@ -49,13 +61,18 @@ class open_batch {
   batch_shard* shard_ = nullptr;
   bool is_open_ = false;  // Guarded by the shard's lock.
   std::atomic<unsigned> holds_{0};
+  std::atomic<const batch_shard*> kept_for_{nullptr};
 };
 
 /// The open batches of some of the submitting threads, so that not all of those share a lock.
 struct alignas(64) batch_shard {
-  brief_mutex mutex;  // Guards `open`, and the job groups of the batches in it.
+  brief_mutex mutex;  // Guards the next three, and the job groups of the batches in `open`.
   open_batch::list open;
-  // These two are hints.
+  /// The last batch that a submitter launched, which may have ended and been reused since.
+  task* launched = nullptr;
+  attempt_backoff keeping{tuning::most_keeping_failures};
+  // These are hints.
+  std::atomic<instant> last_filled{at_once};
   std::atomic<int> in_flight{0};
   /// For the next batch. It doubles when a slab fills, and halves when one is mostly unused.
   std::atomic<std::size_t> slab_bytes{0};

@@ -99,17 +99,8 @@ dispatch* row_batcher::take_dispatch(job& first, std::size_t capacity, bool has_
   const bool fits = has_place ? limits.try_take_first(taken)
                               : limits.try_take({taken, budget_priority_of(first)});
   if (!fits) return nullptr;
-  dispatch* fresh = nullptr;
-  try {
-    fresh = &dispatches_.take();
-    fresh->jobs().open_for_rows(first, capacity, taken);
-    return fresh;
-  } catch (const std::exception&) {
-    // The job may still fit by itself. If not, it will meet this error again.
-    if (fresh != nullptr) dispatches_.give(*fresh);
-    limits.give(taken);
-    return nullptr;
-  }
+  return dispatches_.try_open(taken,
+                              [&](job_group& jobs) { jobs.open_for_rows(first, capacity, taken); });
 }
 
 void row_batcher::give_back(dispatch& unused) {

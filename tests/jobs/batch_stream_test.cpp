@@ -1,0 +1,98 @@
+// Who launches and ends the batches of a stream of jobs, and when their inputs are read.
+
+#include <atomic>
+#include <memory>
+
+#include "jobs/dispatch/batcher.hpp"
+#include "support/support.hpp"
+#include "system/placement.hpp"
+
+namespace sluice::testing {
+namespace {
+
+using detail::share_for_submitters;
+using detail::submitter_share;
+
+TEST(batch_streams, leave_the_workers_as_much_as_there_are_cores_for) {
+  EXPECT_EQ(share_for_submitters(1, 8), submitter_share::nothing);
+  EXPECT_EQ(share_for_submitters(2, 8), submitter_share::launch);
+  EXPECT_EQ(share_for_submitters(5, 8), submitter_share::launch);
+  EXPECT_EQ(share_for_submitters(6, 8), submitter_share::launch_and_end);
+  EXPECT_EQ(share_for_submitters(1, 1), submitter_share::launch_and_end);
+}
+
+/// A runtime that counts one core, and whose only worker besides the poller is blocked.
+class batch_streams_without_workers : public ::testing::Test {
+ protected:
+  batch_streams_without_workers() {
+    const detail::core_set all_cores = detail::allowed_cores();
+    detail::confine_this_thread({all_cores.back()});
+    // Its slabs are of 64 KiB, and fill with about a hundred jobs.
+    gpu_ = std::make_unique<runtime>(runtime_options{.back_end = back_end::host,
+                                                     .pinned_budget_bytes = 2 << 20,
+                                                     .streams = 64,
+                                                     .workers = 1,
+                                                     .max_threads = 2});
+    detail::confine_this_thread(all_cores);
+    blocker_ = gpu_->submit([this](job_context /*job*/) { worker_.pass(); });
+    worker_.await_arrivals(1);
+  }
+  ~batch_streams_without_workers() override { worker_.open(); }
+
+  future<words> submit() { return gpu_->submit(batched(transform_batch()), inout(words(input_))); }
+
+  const words input_ = sample_words(64);
+  gate worker_;
+  std::unique_ptr<runtime> gpu_;
+  future<void> blocker_;
+};
+
+TEST_F(batch_streams_without_workers, a_waiter_takes_its_whole_batch_through) {
+  std::vector<future<words>> jobs(20);
+  for (future<words>& each : jobs) each = submit();
+  jobs.front().wait();
+  for (future<words>& each : jobs) {
+    ASSERT_TRUE(each.is_done());
+    EXPECT_EQ(each.get(), all_transformed(input_));
+  }
+}
+
+TEST_F(batch_streams_without_workers, a_submitter_launches_the_batches_that_it_fills) {
+  // A thread that is held up for a millisecond loses its batch to the workers, so it may take
+  // turns.
+  EXPECT_TRUE(eventually([this] {
+    const std::uint64_t before = gpu_->statistics().dispatches;
+    std::vector<future<words>> jobs(1000);
+    for (future<words>& each : jobs) each = submit();
+    const bool has_launched = gpu_->statistics().dispatches > before;
+    for (future<words>& each : jobs) EXPECT_EQ(each.get(), all_transformed(input_));
+    return has_launched;
+  }));
+}
+
+TEST_F(batch_streams_without_workers, workers_end_the_batches_of_a_submitter_that_has_gone) {
+  constexpr int count = 1000;
+  std::atomic<int> right{0};
+  for (int i = 0; i < count; ++i) {
+    submit().then(
+        [&](future<words> job) { right += job.get() == all_transformed(input_) ? 1 : 0; });
+  }
+  worker_.open();
+  EXPECT_TRUE(eventually([&] { return right == count; }));
+  gpu_->shutdown();
+}
+
+// AddressSanitizer would see the read.
+TEST_F(batch_streams_without_workers, the_input_of_a_cancelled_job_is_not_read) {
+  auto data = std::make_unique<words>(input_);
+  words spare = input_;
+  const future<void> cancelled = gpu_->submit(batched(transform_batch()), inout(*data));
+  const future<void> beside_it = gpu_->submit(batched(transform_batch()), inout(spare));
+  ASSERT_TRUE(cancelled.cancel());
+  data.reset();
+  beside_it.wait();
+  EXPECT_EQ(spare, all_transformed(input_));
+}
+
+}  // namespace
+}  // namespace sluice::testing
