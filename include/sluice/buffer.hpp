@@ -24,7 +24,7 @@ inline constexpr device_id any_device = -1;
 /// Memory from a pool. A job that uses a buffer shares its block, so that the memory returns to
 /// the pool only when both are done with it.
 struct block {
-  std::shared_ptr<void> memory{};
+  shared_owner<void> memory{};
   device_id device = any_device;
 };
 

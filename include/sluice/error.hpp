@@ -69,7 +69,7 @@ class SLUICE_API error : public std::runtime_error {
 
  private:
   errc code_;
-  std::shared_ptr<const error_details> details_;  // Shared, so that copying cannot throw.
+  detail::shared_owner<error_details> details_;  // Shared, so that copying cannot throw.
 };
 
 }  // namespace sluice

@@ -79,8 +79,9 @@ class future {
   job_handle then(Executor executor, Callback callback) {
     return then([executor = std::move(executor),
                  callback = std::move(callback)](future finished) mutable {
+      using bound = std::pair<Callback, future>;
       auto call =
-          std::make_shared<std::pair<Callback, future>>(std::move(callback), std::move(finished));
+          detail::shared_owner<bound>::adopt(new bound(std::move(callback), std::move(finished)));
       executor(std::function<void()>([call] { call->first(std::move(call->second)); }));
     });
   }

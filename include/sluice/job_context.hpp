@@ -71,7 +71,7 @@ class SLUICE_API job_context {
                     "of integers with no padding");
       bytes = {reinterpret_cast<const char*>(&key), sizeof(Key)};
     }
-    const auto make_shared = [&make] { return std::shared_ptr<void>(new T(make())); };
+    const auto make_shared = [&make] { return owner::adopt(new T(make())); };
     return *static_cast<T*>(take_cached(typeid(T), bytes, make_shared, how));
   }
 
@@ -86,8 +86,8 @@ class SLUICE_API job_context {
   /// is destroyed with the runtime. There may be one for every stream, so prefer cached().
   template <class T, class Make>
   T& per_stream(Make&& make) const {
-    std::shared_ptr<void>& slot = local(typeid(T));
-    if (!slot) slot = std::shared_ptr<T>(new T(std::forward<Make>(make)()));
+    owner& slot = local(typeid(T));
+    if (!slot) slot = owner::adopt(new T(std::forward<Make>(make)()));
     return *static_cast<T*>(slot.get());
   }
 
@@ -96,10 +96,12 @@ class SLUICE_API job_context {
   void enqueue_on_host(std::function<void()> work) const;
 
  private:
+  using owner = detail::shared_owner<void>;
+
   void* allocate(std::size_t bytes) const;
-  std::shared_ptr<void>& local(std::type_index type) const;
-  void* take_cached(std::type_index type, std::string_view key,
-                    const std::function<std::shared_ptr<void>()>& make, cache_options how) const;
+  owner& local(std::type_index type) const;
+  void* take_cached(std::type_index type, std::string_view key, const std::function<owner()>& make,
+                    cache_options how) const;
 
   detail::launcher* launcher_;
 };

@@ -47,10 +47,7 @@ class job_options {
     return *this;
   }
   /// Starts, and reads its inputs, only once `job` has succeeded. Fails if that fails.
-  job_options& after(const job_handle& job) {
-    after_.push_back(job);
-    return *this;
-  }
+  SLUICE_API job_options& after(const job_handle& job);
   /// Ends with errc::deadline_exceeded if it is not done by then. A running kernel cannot be
   /// stopped, so the job's memory stays out of use until the GPU is done with it.
   job_options& deadline(std::chrono::steady_clock::time_point when) {

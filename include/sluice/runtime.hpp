@@ -34,9 +34,10 @@ class SLUICE_API runtime {
  public:
   /// Throws errc::no_device or errc::invalid_argument. Making the streams waits for kernels that
   /// are running, so make the runtime early.
-  explicit runtime(const runtime_options& options = {});
+  explicit runtime();
+  explicit runtime(const runtime_options& options);
   /// For tests: runs over `driver`.
-  runtime(const runtime_options& options, std::shared_ptr<detail::driver> driver);
+  runtime(const runtime_options& options, detail::shared_owner<detail::driver> driver);
   runtime(const runtime&) = delete;
   runtime& operator=(const runtime&) = delete;
   /// Drains, unless a shutdown has run out of time before.
@@ -134,9 +135,7 @@ class SLUICE_API runtime {
     only.add(std::forward<To>(to), std::forward<From>(from));
     return copy(options, std::move(only), how);
   }
-  future<void> copy(const job_options& options, copy_list pieces, copy_options how = {}) {
-    return future<void>(detail::submit_copy(*this, options, std::move(pieces.order_), how.policy));
-  }
+  future<void> copy(const job_options& options, copy_list pieces, copy_options how = {});
 
   /// copy() with default job options.
   template <detail::not_options To, class From>
@@ -146,9 +145,7 @@ class SLUICE_API runtime {
     return copy(job_options({}, site), std::forward<To>(to), std::forward<From>(from), how);
   }
   future<void> copy(copy_list pieces, copy_options how = {},
-                    source_site site = source_site::here()) {
-    return copy(job_options({}, site), std::move(pieces), how);
-  }
+                    source_site site = source_site::here());
 
 #ifdef __CUDACC__
   /// Loads __global__ functions now. CUDA otherwise loads each at its first launch, which waits

@@ -1,6 +1,7 @@
 // What a job_set waits on.
 
 #include <algorithm>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>

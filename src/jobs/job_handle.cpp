@@ -102,6 +102,11 @@ void wait_before_drop(job& record) noexcept {
 
 }  // namespace detail
 
+job_options& job_options::after(const job_handle& job) {
+  after_.push_back(job);
+  return *this;
+}
+
 job_handle::job_handle(const job_handle& other) noexcept : job_(other.job_) {
   if (job_ != nullptr) job_->references.fetch_add(1, std::memory_order_relaxed);
 }

@@ -1,3 +1,4 @@
+#include <memory>
 #include <utility>
 
 #include "runtime/runtime_state.hpp"

@@ -1,6 +1,7 @@
 #include "sluice/runtime.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "driver/choice.hpp"
@@ -85,11 +86,13 @@ scheduler& usable_scheduler(const runtime& gpu) {
 
 }  // namespace
 
+runtime::runtime() : runtime(runtime_options()) {}
+
 runtime::runtime(const runtime_options& options)
     : runtime(options, detail::open_driver(checked(options))) {}
 
-runtime::runtime(const runtime_options& options, std::shared_ptr<detail::driver> driver)
-    : state_(make_state(checked(options), std::move(driver)).release()) {}
+runtime::runtime(const runtime_options& options, detail::shared_owner<detail::driver> driver)
+    : state_(make_state(checked(options), driver).release()) {}
 
 runtime::~runtime() {
   if (state_->shared->device().is_forked() || detail::is_exiting()) {
@@ -103,6 +106,14 @@ runtime::~runtime() {
   // Callbacks may use this runtime until close() returns.
   state_->shared->close();
   delete state_;
+}
+
+future<void> runtime::copy(const job_options& options, copy_list pieces, copy_options how) {
+  return future<void>(detail::submit_copy(*this, options, std::move(pieces.order_), how.policy));
+}
+
+future<void> runtime::copy(copy_list pieces, copy_options how, source_site site) {
+  return copy(job_options({}, site), std::move(pieces), how);
 }
 
 const device_info& runtime::device() const noexcept {

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <memory>
 #include <thread>
 
 #include "jobs/common/exit_watch.hpp"

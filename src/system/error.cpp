@@ -1,5 +1,6 @@
 #include "sluice/error.hpp"
 
+#include <memory>
 #include <utility>
 
 namespace sluice {
@@ -47,6 +48,6 @@ const char* to_string(errc code) noexcept {
 error::error(errc code, const std::string& message, error_details details)
     : std::runtime_error(message),
       code_(code),
-      details_(std::make_shared<const error_details>(std::move(details))) {}
+      details_(std::make_shared<error_details>(std::move(details))) {}
 
 }  // namespace sluice

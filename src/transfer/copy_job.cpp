@@ -1,5 +1,6 @@
 // The job behind runtime::copy().
 
+#include <memory>
 #include <utility>
 
 #include "transfer/bulk_mover.hpp"

@@ -142,7 +142,7 @@ class inline_copies::lane_job final : public progress_job {
   lane& lane_;
   const std::size_t total_bytes_;
   std::atomic<std::size_t> valid_bytes_{0};
-  std::vector<std::shared_ptr<void>> kept_;
+  std::vector<shared_owner<void>> kept_;
 };
 
 next_step inline_copies::lane::work() noexcept {

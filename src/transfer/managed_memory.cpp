@@ -1,5 +1,6 @@
 #include "transfer/managed_memory.hpp"
 
+#include <memory>
 #include <string>
 
 #include "system/byte_text.hpp"

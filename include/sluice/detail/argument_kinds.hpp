@@ -164,7 +164,7 @@ borrowed_range<T> borrow_pointer(T* data, std::size_t count, access mode) {
 
 template <class T>
 struct borrowed_buffer : borrowed_range<T> {
-  std::shared_ptr<void> kept;
+  shared_owner<void> kept;
 };
 
 template <class R, access Mode>

@@ -34,7 +34,7 @@ struct copy_piece {
 struct copy_order {
   std::vector<copy_piece> pieces;
   /// Buffers, file ranges, and ranges that were moved in.
-  std::vector<std::shared_ptr<void>> kept;
+  std::vector<shared_owner<void>> kept;
   bool borrows = false;
   bool owns_ranges = false;
 };
@@ -91,8 +91,8 @@ template <class R>
 copy_end adopt_end(copy_order& order, R&& memory) {
   if constexpr (is_moved_in<R>()) {
     static_assert(!std::is_const_v<R>, "a const temporary can be neither borrowed nor moved in");
-    const auto owned = std::make_shared<R>(std::forward<R>(memory));
-    order.kept.push_back(owned);
+    R* const owned = new R(std::forward<R>(memory));
+    order.kept.push_back(shared_owner<void>::adopt(owned));
     order.owns_ranges = true;
     return describe_end(*owned);
   } else {

@@ -203,7 +203,7 @@ class SLUICE_API job {
 
   // Constant once submitted.
   job_kind* kind;
-  std::shared_ptr<scheduler> owner;
+  shared_owner<scheduler> owner;
   std::chrono::steady_clock::time_point deadline;
   batch_shape shape;
   priority urgency;

@@ -2,6 +2,8 @@
 
 #include "driver/cuda/cuda_driver.hpp"
 
+#include <memory>
+
 namespace sluice::detail {
 
 void find_cuda_functions_with(cuda_look_up /*look_up*/) {}

@@ -1,5 +1,7 @@
 #include "jobs/admission/deadline.hpp"
 
+#include <memory>
+
 namespace sluice::detail {
 
 void deadline_timer::start(std::unique_ptr<deadline_timer> made) noexcept {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 
 #include "jobs/dispatch/dispatcher.hpp"
 

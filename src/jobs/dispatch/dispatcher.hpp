@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "jobs/common/job_state.hpp"
 #include "jobs/dispatch/batcher.hpp"
 #include "jobs/dispatch/dispatch.hpp"

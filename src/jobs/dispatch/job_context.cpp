@@ -56,7 +56,7 @@ span<std::byte> job_context::try_workspace(std::size_t bytes) const {
   return launcher_->resources().workspace(bytes, false);
 }
 
-std::shared_ptr<void>& job_context::local(std::type_index type) const {
+job_context::owner& job_context::local(std::type_index type) const {
   if (launcher_->jobs_.kind().is_replayed) {
     throw not_in_replayed("per_stream(), and a graph runs on any stream; use cached()");
   }
@@ -64,8 +64,7 @@ std::shared_ptr<void>& job_context::local(std::type_index type) const {
 }
 
 void* job_context::take_cached(std::type_index type, std::string_view key,
-                               const std::function<std::shared_ptr<void>()>& make,
-                               cache_options how) const {
+                               const std::function<owner()>& make, cache_options how) const {
   const detail::object_cache::key wanted(type, key);
   detail::job_resources& resources = launcher_->resources();
   const detail::job& user = detail::this_thread_role.function->record;

@@ -24,7 +24,7 @@ struct stream_slot {
   /// Set, with release, once the group's list of jobs is final.
   std::atomic<const job_group*> running{nullptr};
   /// For job_context::per_stream(). Only the dispatch that holds the slot uses it.
-  std::map<std::type_index, std::shared_ptr<void>> locals;
+  std::map<std::type_index, shared_owner<void>> locals;
   list_hook<stream_slot> hook;
 };
 
