@@ -13,7 +13,7 @@ struct spelt_frame {
   std::string_view module;
 };
 
-std::string site_of(std::initializer_list<spelt_frame> frames) {
+trace::run run_with(std::initializer_list<spelt_frame> frames) {
   trace::run run;
   trace::stack& stack = run.stacks.emplace_back();
   for (const spelt_frame& f : frames) {
@@ -21,6 +21,11 @@ std::string site_of(std::initializer_list<spelt_frame> frames) {
                      run.strings.intern(f.module), 0x4d2});
   }
   run.works.push_back({.name = run.strings.intern("void ml::assign<float>(float*)")});
+  return run;
+}
+
+std::string site_of(std::initializer_list<spelt_frame> frames) {
+  const trace::run run = run_with(frames);
   const std::vector<site> path = site_finder{run}.path_of(1);
   return path.empty() ? "" : site_text(path.front());
 }
@@ -32,6 +37,18 @@ TEST(Site, IsPastTheLaunchStubThatBearsTheKernelsName) {
                {"void ml::assign<float>(float*)", "/src/kernels.cu", 5, "/app"},
                {"step(int)", "/src/main.cu", 88, "/app"}}),
       "step, main.cu:88");
+}
+
+TEST(Site, NamesAnOperatorWithoutItsOverload) {
+  for (const auto& [function, shown] : {std::pair{"at::_ops::to_dtype_layout::call", "aten::to"},
+                                        {"at::_ops::sum_dim_IntList::call", "aten::sum"},
+                                        {"at::_ops::add__Tensor::call", "aten::add_"},
+                                        {"at::_ops::_to_copy::call", "aten::_to_copy"},
+                                        {"at::_ops::copy_::call", "aten::copy_"}}) {
+    const trace::run run = run_with({{function, "", 0, "/site-packages/torch/lib/libtorch_cpu.so"},
+                                     {"step", "/src/train.py", 9, ""}});
+    EXPECT_EQ(site_finder{run}.framework_frame_of(1), shown);
+  }
 }
 
 TEST(Site, IsPastThrustAndTheStandardLibrary) {

@@ -33,12 +33,26 @@ bool is_go_between(std::string_view function) {
          std::ranges::any_of(go_betweens, [&](auto word) { return holds(function, word); });
 }
 
+// PyTorch's C++ joins an operator's name and its overload's, as in add_Tensor and to_dtype_layout.
+std::string_view without_overload(std::string_view name) {
+  const std::size_t capital = name.find_first_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+  if (capital != std::string_view::npos && capital > 1 && name[capital - 1] == '_') {
+    name = name.substr(0, capital - 1);
+  }
+  for (const std::string_view overload :
+       {"_out", "_dtype_layout", "_dtype", "_device", "_dim", "_int", "_other", "_self"}) {
+    if (name.ends_with(overload)) name.remove_suffix(overload.size());
+  }
+  return name;
+}
+
 // "nonzero" for "at::_ops::nonzero::call" and for a profiler's "aten::nonzero".
 std::string_view operator_in(std::string_view function) {
   for (const std::string_view prefix : {"at::_ops::", "aten::"}) {
     if (!function.starts_with(prefix)) continue;
     function.remove_prefix(prefix.size());
-    return function.substr(0, function.find(':'));
+    const std::string_view name = function.substr(0, function.find(':'));
+    return prefix == "aten::" ? name : without_overload(name);
   }
   return {};
 }
