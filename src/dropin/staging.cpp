@@ -132,8 +132,10 @@ bool fits_one_slot(const detail::box_copy& box) {
 bool download_through_slot(const context_info& context, const detail::box_copy& box,
                            CUstream stream) {
   const std::shared_ptr<engine> found = engine_for(context.handle, box.bytes());
+  if (!found) return false;
+  const detail::bound_thread bound(found->device.driver());
   detail::staging_slot slot;
-  if (!found || !slot.reserve(found->device.memory(), box.width, box.width)) return false;
+  if (!slot.reserve(found->device.memory(), box.width, box.width)) return false;
   slot.allocate();
   note_use(context.handle);
   if (slot.data() == nullptr ||
