@@ -7,5 +7,7 @@
 
 // An older compiler has had its one error from macros.hpp.
 #if __cplusplus > 201703L
+#define SLUICE_IN_JOBS_HPP
 #include "sluice/runtime.hpp"
+#undef SLUICE_IN_JOBS_HPP
 #endif

@@ -65,6 +65,24 @@ class Headers(unittest.TestCase):
                 self.assertEqual(result.returncode, 0, result.stderr[-2000:])
                 self.assertNotRegex(result.stderr, r"/(cuda(_runtime(_api)?)?|driver_types)\.h")
 
+    def test_jobs_hpp_has_all_of_a_job_without_the_slowest_standard_headers(self) -> None:
+        source = """#include <sluice/jobs.hpp>
+            void use(sluice::runtime& gpu) {
+              const auto make = [] { return 1; };
+              gpu.submit([=](sluice::job_context job) {
+                   job.cached<int>(1, make);
+                   job.per_stream<int>(make);
+                 }).then([](auto call) { call(); }, [](sluice::future<void>) {});
+            }"""
+        result = compile_with_cxx(source, "-fsyntax-only", "-H")
+        self.assertEqual(result.returncode, 0, result.stderr[-2000:])
+        self.assertNotRegex(result.stderr, r"/(ostream|memory|ranges)\n")
+
+    def test_the_other_headers_bring_the_standard_ones_that_they_were_released_with(self) -> None:
+        source = "#include <sluice/runtime.hpp>\nauto gpu = std::make_unique<sluice::runtime>();"
+        result = compile_with_cxx(source, "-fsyntax-only")
+        self.assertEqual(result.returncode, 0, result.stderr[-2000:])
+
 
 class Samples(unittest.TestCase):
     def samples(self, language: str) -> list[tuple[str, str]]:

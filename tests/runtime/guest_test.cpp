@@ -124,6 +124,20 @@ TEST(scratch_allocator, reuses_what_the_job_has_deallocated_and_nothing_else) {
   EXPECT_TRUE(holds_nothing(gpu));
 }
 
+TEST(per_stream, objects_can_share_themselves_and_need_no_virtual_destructor) {
+  struct sharing : std::enable_shared_from_this<sharing> {};
+  // NOLINTNEXTLINE(*-virtual-class-destructor,clang-diagnostic-non-virtual-dtor): it is the test.
+  struct polymorphic {
+    virtual int value() { return 1; }
+  };
+  runtime gpu(on_host());
+  gpu.run([](job_context job) {
+    auto& kept = job.per_stream<sharing>([] { return sharing(); });
+    EXPECT_EQ(kept.shared_from_this().get(), &kept);
+    EXPECT_EQ(job.per_stream<polymorphic>([] { return polymorphic(); }).value(), 1);
+  });
+}
+
 TEST(per_stream, makes_one_handle_for_each_stream_and_destroys_it_with_the_runtime) {
   gate held;
   auto token = std::make_shared<int>();

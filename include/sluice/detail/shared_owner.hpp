@@ -41,11 +41,15 @@ class shared_owner : public untyped_owner {
  public:
   shared_owner() = default;
 
-  /// Takes over an object that `new` has made.
+  /// Takes over an object that `new` has made. Its shared_from_this() works, if it has one.
   template <class Made>
   static shared_owner adopt(Made* object) {
     static_assert(std::is_void_v<T> || std::is_same_v<T, Made>);
-    return {object, [](void* unused) { delete static_cast<Made*>(unused); }};
+    if constexpr (requires { shared_owner(decltype(object->shared_from_this())(object)); }) {
+      return decltype(object->shared_from_this())(object);
+    } else {
+      return {object, &destroy<Made>};
+    }
   }
 
   /// These two convert from and to a std::shared_ptr.
@@ -65,7 +69,16 @@ class shared_owner : public untyped_owner {
   std::add_lvalue_reference_t<T> operator*() const noexcept { return *get(); }
 
  private:
-  shared_owner(void* object, void (*destroy)(void*)) : untyped_owner(object, destroy) {}
+  shared_owner(void* object, void (*deleter)(void*)) : untyped_owner(object, deleter) {}
+
+// The object is of exactly that type.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdelete-non-virtual-dtor"
+  template <class Made>
+  static void destroy(void* object) {
+    delete static_cast<Made*>(object);
+  }
+#pragma GCC diagnostic pop
 };
 
 }  // namespace sluice::detail
