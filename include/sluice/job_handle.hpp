@@ -33,7 +33,7 @@ class SLUICE_API job_handle {
   /// Whether the job has ended, with a value or an error. Never blocks.
   bool is_done() const;
   /// Blocks until the job has ended. The calling thread may do the job's host work, its function
-  /// included, but never another job's.
+  /// included, but never calls another job's function.
   void wait() const;
   /// Blocks until the job has ended or the time is up, and returns is_done().
   bool wait_until(std::chrono::steady_clock::time_point limit) const;

@@ -83,6 +83,14 @@ struct completion_queue::state {
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next look tries again.
   }
 
+  /// Needs the lock. This thread is about to wait, and so will not come for them in a submit.
+  void hurry_kept_batches() {
+    for (const entry* each : {running.first(), running.last()}) {
+      dispatch* const found = each != nullptr ? dispatcher::dispatch_of(each->record) : nullptr;
+      if (found != nullptr && found->batch().is_kept()) found->hurry();
+    }
+  }
+
   std::optional<std::size_t> pop(instant limit, bool may_finish);
 
   brief_mutex mutex;  // Guards the next five, and is taken before the worker pool's lock.
@@ -119,6 +127,7 @@ std::optional<std::size_t> completion_queue::state::pop(instant limit, bool may_
     }
     const instant now = clock::now();
     if (now >= limit) return std::nullopt;
+    hurry_kept_batches();
     const std::uint32_t seen = news.load(std::memory_order_relaxed);
     const duration allowance = may_spin ? habit.allowance(mode) : duration::zero();
     is_asleep = allowance == duration::zero();

@@ -82,6 +82,14 @@ TEST_F(batch_streams_without_workers, workers_end_the_batches_of_a_submitter_tha
   gpu_->shutdown();
 }
 
+TEST(batch_streams, outputs_that_fit_come_back_over_their_inputs) {
+  detail::slab_placement fits{.in = {4096, 128}, .out = {8192, 64}};
+  detail::slab_placement too_long{.in = {4096, 64}, .out = {8192, 128}};
+  for (auto* each : {&fits, &too_long}) detail::put_outputs_over_inputs(*each);
+  EXPECT_EQ(fits.out.offset - fits.outputs_moved_by, fits.in.offset);
+  EXPECT_EQ(too_long.outputs_moved_by, 0U);
+}
+
 // AddressSanitizer would see the read.
 TEST_F(batch_streams_without_workers, the_input_of_a_cancelled_job_is_not_read) {
   auto data = std::make_unique<words>(input_);

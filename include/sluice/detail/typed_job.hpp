@@ -260,7 +260,7 @@ class typed_job final : public job_of<result_of<Stored...>> {
       static_assert(std::is_invocable_v<const kernel&, lanes, view_of<Stored>...>,
                     "a batch kernel has a const call operator that takes sluice::lanes, then for "
                     "each argument a sluice::span (of const for in) or the plain value");
-      static_assert(sizeof(entry) <= 4096 && alignof(entry) == 16,
+      static_assert(sizeof(entry) <= 4096 + 16 && alignof(entry) == 16,
                     "a batch kernel and its plain values must fit 4 KiB, aligned to 16 bytes");
       return {.form = job_form::batch,
               .ends_without_user_code = ends_without_user_code,

@@ -268,6 +268,7 @@ bool dispatch::serve(job& record, bool may_serve_others) {
     *step = next_step::work();
   }
   const serving_scope serving(services_.workers);
+  if (batch_.is_kept()) step->due = at_once;
   batch_.end_keeping(true);
   while (step->what != next_step::to_nothing && is_worth_serving() && !record.is_done()) {
     if (step->what == next_step::to_work) {
