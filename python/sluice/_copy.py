@@ -1,6 +1,7 @@
 """copy(), and its future."""
 
 import concurrent.futures
+import contextlib
 import os
 import threading
 from collections.abc import Generator
@@ -27,9 +28,16 @@ class CopyFuture(concurrent.futures.Future[None]):
         self._job = job
 
     def __await__(self) -> Generator[Any, None, None]:
+        """However the wait ends, the copy has ended too, so its arrays may be used again."""
         import asyncio  # Slow to import, and already there if anything awaits.
 
-        return asyncio.wrap_future(self).__await__()
+        try:
+            yield from asyncio.wrap_future(self).__await__()
+        except asyncio.CancelledError:
+            if not self.cancel():
+                with contextlib.suppress(Exception):
+                    yield from asyncio.wrap_future(self).__await__()
+            raise
 
     def cancel(self) -> bool:
         """Stops the copy unless it is too late. After True, no more bytes are written."""

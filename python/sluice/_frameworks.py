@@ -78,9 +78,14 @@ class Torch(Framework):
             shape = (*shape[:-1], 2 * shape[-1]) if shape else (2,)
         if array.numel() and not array.data_ptr():
             raise ValueError(f"it is a {type(array).__name__} with no memory of its own")
+        owner = array.untyped_storage()  # It outlives an assignment to `array.data`.
+        end = (array.storage_offset() + array.numel()) * array.element_size()
+        if array.numel() and end > owner.nbytes():  # FSDP frees a storage and keeps its views.
+            raise ValueError(
+                f"its storage was freed or shrunk, and has {owner.nbytes()} of {end} bytes"
+            )
         # PyTorch's own rule for writing in place.
         is_writable = not (array.requires_grad and self.module.is_grad_enabled())
-        owner = array.untyped_storage()  # It outlives an assignment to `array.data`.
         gpu = array.device.index if array.is_cuda else None
         return Array(array.data_ptr(), dtype, shape, gpu, is_writable, owner, self._record)
 
@@ -242,6 +247,9 @@ def blaming(subject: str) -> Iterator[None]:
 
 def describe(array: Any) -> Array:
     """Raises TypeError or ValueError for what cannot be copied as it is."""
+    if isinstance(array, getattr(sys.modules.get("numpy"), "generic", ())):
+        # A scalar's buffer leaves out some dtypes, and gives others as plain bytes.
+        return describe(sys.modules["numpy"].asarray(array))._replace(is_writable=False)
     for name, kind in _KINDS.items():
         if isinstance(array, getattr(sys.modules.get(name), kind.array_class, ())):
             return framework_named(name).describe(array)

@@ -1,8 +1,11 @@
 """A runtime for each GPU and one for host memory, each made when first needed."""
 
 import atexit
+import contextlib
 import os
 import threading
+import time
+from collections.abc import Iterator
 from ctypes import byref, c_void_p, sizeof
 
 from . import _c_api as c
@@ -11,9 +14,10 @@ EXIT_GRACE_SECONDS = 10.0
 # Only jobs that launch kernels take one of these streams, and the package has none.
 _STREAMS = 8
 
-_lock = threading.Lock()  # Guards the two below.
+_lock = threading.Lock()  # Guards the three below.
 _runtimes: dict[int | None, c_void_p] = {}
 _is_exiting = False
+_delays: set[threading.Event] = set()
 
 
 def runtime_for(gpu: int | None) -> c_void_p:
@@ -38,6 +42,20 @@ def is_exiting() -> bool:
     return _is_exiting
 
 
+@contextlib.contextmanager
+def delaying_exit() -> Iterator[None]:
+    """Lets a daemon thread finish the block, or clean up once its copies are cancelled."""
+    ended = threading.Event()
+    try:
+        with _lock:
+            _delays.add(ended)
+        yield
+    finally:
+        ended.set()
+        with _lock:
+            _delays.discard(ended)
+
+
 @atexit.register
 def _finish() -> None:
     """Sees every callback return while the interpreter is whole.
@@ -50,15 +68,20 @@ def _finish() -> None:
         _is_exiting = True
         runtimes = list(_runtimes.values())
         _runtimes.clear()
+        delays = list(_delays)
     for runtime in runtimes:
         for mode in (c.SHUTDOWN_DRAIN, c.SHUTDOWN_CANCEL):
             c.library().sluice_runtime_shutdown(runtime, mode, EXIT_GRACE_SECONDS)
+    deadline = time.monotonic() + EXIT_GRACE_SECONDS
+    for ended in delays:
+        ended.wait(deadline - time.monotonic())
 
 
 def _forget_in_child() -> None:
     global _lock
     _lock = threading.Lock()
     _runtimes.clear()
+    _delays.clear()
 
 
 os.register_at_fork(after_in_child=_forget_in_child)

@@ -16,6 +16,7 @@ from ._errors import CheckpointError
 from ._file_copies import Placed
 from ._frameworks import blaming, describe
 from ._progress import Progress
+from ._runtimes import delaying_exit
 
 DEFAULT_SHARD_BYTES = 5_000_000_000
 
@@ -56,6 +57,14 @@ def _mode_to_keep(path: str) -> int | None:
     return stat.S_IMODE(mode)
 
 
+def _blame(failure: OSError, draft: str, path: str) -> None:
+    """Makes a failure of a draft, soon to be removed, name the file that was asked for."""
+    if failure.errno and os.path.basename(draft) in str(failure):
+        failure.filename, failure.strerror = path, os.strerror(failure.errno)
+        failure.args = (failure.errno, failure.strerror)
+
+
+@delaying_exit()
 def _write(files: Sequence[_Planned], progress: Progress) -> None:
     """Only the last file may exist already. Its rename is what makes the others count."""
     mode = _mode_to_keep(files[-1].path)
@@ -80,8 +89,9 @@ def _write(files: Sequence[_Planned], progress: Progress) -> None:
         for file, draft in zip(files, drafts):
             os.replace(draft, file.path)
     except BaseException as failure:
-        if isinstance(failure, OSError) and failure.filename in drafts and not is_renaming:
-            failure.filename = files[drafts.index(failure.filename)].path
+        if isinstance(failure, OSError) and not is_renaming:
+            for file, draft in zip(files, drafts):
+                _blame(failure, draft, file.path)
         if is_renaming and os.path.exists(drafts[-1]):
             for file in files[:-1]:
                 _remove(file.path)

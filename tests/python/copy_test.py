@@ -5,6 +5,8 @@ import asyncio
 import concurrent.futures
 import unittest
 import weakref
+from types import SimpleNamespace
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -66,6 +68,48 @@ class Copies(Case):
         asyncio.run(first_half())
         self.assertEqual(len(concurrent.futures.wait(start(range(20, 40)), PATIENCE).done), 20)
         self.assertEqual([set(each) for each in targets], [{i + 1} for i in range(40)])
+
+    def test_a_task_that_is_cancelled_too_late_ends_only_with_its_copy(self):
+        async def give_up():
+            future = sluice.CopyFuture(SimpleNamespace(cancel=lambda: False))
+            task = asyncio.ensure_future(future)
+            await asyncio.sleep(0)
+            task.cancel()
+            self.assertFalse((await asyncio.wait([task], timeout=0.01))[0])
+            future.set_result(None)
+            await asyncio.wait([task], timeout=PATIENCE)
+            self.assertTrue(task.cancelled())
+
+        asyncio.run(give_up())
+
+    def test_a_torch_tensor_that_passes_the_end_of_its_storage_is_refused(self):
+        memory = np.array([1, 2, 3], "f4")
+
+        class Tensor:
+            """What PyTorch says of memory[1:]."""
+
+            device, dtype, shape = SimpleNamespace(type="cpu"), "torch.float32", (2,)
+            layout, storage_bytes = "strided", 12
+            is_nested = is_cuda = requires_grad = False
+
+            def __getattr__(self, name):
+                return lambda: {
+                    "data_ptr": memory[1:].ctypes.data,
+                    "element_size": 4,
+                    "is_contiguous": True,
+                    "numel": 2,
+                    "storage_offset": 1,
+                    "untyped_storage": SimpleNamespace(nbytes=lambda: self.storage_bytes),
+                }.get(name)
+
+        to, tensor = np.zeros(2, "f4"), Tensor()
+        torch = SimpleNamespace(Tensor=Tensor, strided="strided")
+        with mock.patch.dict("sys.modules", torch=torch):
+            sluice.copy(to, tensor).result(PATIENCE)
+            self.assertEqual(to.tolist(), [2, 3])
+            for storage_bytes in (0, 11):
+                tensor.storage_bytes = storage_bytes
+                self.assertRaisesRegex(ValueError, "freed or shrunk", sluice.copy, to, tensor)
 
     def test_a_future_that_is_done_holds_neither_array(self):
         to, source = bytearray(8), np.ones(8, "u1")

@@ -187,6 +187,7 @@ class Failures(Case):
             finally:
                 resource.setrlimit(resource.RLIMIT_FSIZE, limits)
             self.assertEqual(caught.exception.errno, errno.EFBIG)
+            self.assertRegex(str(caught.exception), r"File too large: '.*/model[^/]*safetensors'$")
 
         self.assert_save_changes_nothing(too_large)
 
@@ -209,6 +210,37 @@ class Failures(Case):
                 yield
 
         self.assert_save_changes_nothing(last_rename_fails)
+
+    def test_exit_waits_for_a_save_on_a_daemon_thread(self):
+        program = """
+            import threading, time, sluice
+            from sluice._runtimes import is_exiting
+            copied = threading.Event()
+
+            def stall(done, total):
+                if done == total:
+                    copied.set()
+                    while not is_exiting():
+                        time.sleep(0.01)
+                    time.sleep(0.1)
+
+            def save():
+                sluice.save_file({"a": b"12"}, "model.safetensors", progress=stall)
+
+            threading.Thread(target=save, daemon=True).start()
+            copied.wait()
+        """
+        self.output_of(program)
+        self.assertEqual(list(self.files()), [self.path.name])
+        self.assertEqual(load(self.path)["a"].tobytes(), b"12")
+
+    def test_a_numpy_scalar_keeps_its_dtype_or_is_refused(self):
+        scalars = {"loss": ml_dtypes.bfloat16(2), "step": np.int64(3)}
+        sluice.save_file(scalars, self.path)
+        self.assert_same(load(self.path), scalars)
+        with self.assertRaisesRegex(TypeError, "its dtype, datetime64"):
+            sluice.save_file({"a": np.datetime64("2020")}, self.path)
+        self.assertRaisesRegex(ValueError, "read-only", sluice.copy, scalars["step"], bytes(8))
 
     def test_a_save_keeps_the_permissions(self):
         self.path.touch(0o600)
