@@ -9,7 +9,7 @@ foreach(part IN LISTS sluice_parts)
   list(APPEND sluice_objects "$<TARGET_OBJECTS:sluice_${part}>")
 endforeach()
 
-add_library(sluice SHARED ${sluice_objects})
+add_library(sluice SHARED ${sluice_objects} "${PROJECT_SOURCE_DIR}/src/system/thread_atexit.cpp")
 add_library(sluice::sluice ALIAS sluice)
 target_include_directories(sluice INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"

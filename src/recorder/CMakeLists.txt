@@ -50,7 +50,7 @@ set_source_files_properties(libraries.cpp PROPERTIES
   COMPILE_DEFINITIONS SLUICE_TOOLKIT_ROOT="${toolkit_root}")
 
 # It brings its own C++ library and exports one symbol, so it suits any program's.
-add_library(sluice_recorder MODULE injection.cpp)
+add_library(sluice_recorder MODULE injection.cpp ../system/thread_atexit.cpp)
 target_link_libraries(sluice_recorder PRIVATE sluice_recorder_parts)
 target_link_options(sluice_recorder PRIVATE -static-libstdc++
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--as-needed,--gc-sections"
