@@ -37,7 +37,7 @@ class SLUICE_API runtime {
   explicit runtime();
   explicit runtime(const runtime_options& options);
   /// For tests: runs over `driver`.
-  runtime(const runtime_options& options, detail::shared_owner<detail::driver> driver);
+  runtime(const runtime_options& options, const detail::shared_owner<detail::driver>& driver);
   runtime(const runtime&) = delete;
   runtime& operator=(const runtime&) = delete;
   /// Drains, unless a shutdown has run out of time before.

@@ -91,7 +91,7 @@ runtime::runtime() : runtime(runtime_options()) {}
 runtime::runtime(const runtime_options& options)
     : runtime(options, detail::open_driver(checked(options))) {}
 
-runtime::runtime(const runtime_options& options, detail::shared_owner<detail::driver> driver)
+runtime::runtime(const runtime_options& options, const detail::shared_owner<detail::driver>& driver)
     : state_(make_state(checked(options), driver).release()) {}
 
 runtime::~runtime() {

@@ -112,7 +112,7 @@ void check_streams_of_jobs(runtime& gpu, unsigned thread_count, std::size_t jobs
     for (item& each : items) {
       each.from = sample_words(500 + random() % 600, random());
       each.to.resize(500 + random() % 600);
-      each.both.assign(each.from.begin(), each.from.begin() + random() % 40);
+      each.both.assign(each.from.data(), each.from.data() + random() % 40);
     }
     for (item& each : items) {
       each.job = gpu.submit(batched(spread()), in(each.from), out(each.to), inout(each.both));
@@ -128,8 +128,8 @@ void check_streams_of_jobs(runtime& gpu, unsigned thread_count, std::size_t jobs
       ASSERT_EQ(wrong, 0U);
     }
   };
-  std::vector<std::jthread> threads;
-  for (unsigned seed = 0; seed < thread_count; ++seed) threads.emplace_back(submit_and_check, seed);
+  std::vector<std::jthread> threads(thread_count);
+  for (unsigned i = 0; i < thread_count; ++i) threads[i] = std::jthread(submit_and_check, i);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "jobs/dispatch/batcher.hpp"
+#include "support/scripted_driver.hpp"
 #include "support/support.hpp"
 #include "system/placement.hpp"
 
@@ -21,10 +22,17 @@ TEST(batch_streams, leave_the_workers_as_much_as_there_are_cores_for) {
   EXPECT_EQ(share_for_submitters(1, 1), submitter_share::launch_and_end);
 }
 
-/// A runtime that counts one core, and whose only worker besides the poller is blocked.
+/// A runtime that counts one core. One of its two threads is stuck in a job's function and the
+/// other in a poll, so no timer runs out however slow the test is.
 class batch_streams_without_workers : public ::testing::Test {
  protected:
-  batch_streams_without_workers() {
+  void SetUp() override {
+    const auto driver = std::make_shared<scripted_driver>([this](std::string_view call) {
+      if (call == "query" && are_polls_held_ && detail::worker_pool::any_owns_this_thread()) {
+        workers_.pass();
+      }
+      return detail::status::ok;
+    });
     const detail::core_set all_cores = detail::allowed_cores();
     detail::confine_this_thread({all_cores.back()});
     // Its slabs are of 64 KiB, and fill with about a hundred jobs.
@@ -32,19 +40,24 @@ class batch_streams_without_workers : public ::testing::Test {
                                                      .pinned_budget_bytes = 2 << 20,
                                                      .streams = 64,
                                                      .workers = 1,
-                                                     .max_threads = 2});
+                                                     .max_threads = 2},
+                                     driver);
     detail::confine_this_thread(all_cores);
-    blocker_ = gpu_->submit([this](job_context /*job*/) { worker_.pass(); });
-    worker_.await_arrivals(1);
+    gpu_->submit(hold_on_host{&workers_});
+    workers_.await_arrivals(1);
+    gpu_->submit([this](job_context /*job*/) { workers_.pass(); });
+    workers_.await_arrivals(2);
+    are_polls_held_ = true;
+    workers_.await_arrivals(3);
   }
-  ~batch_streams_without_workers() override { worker_.open(); }
+  void TearDown() override { workers_.open(); }
 
   future<words> submit() { return gpu_->submit(batched(transform_batch()), inout(words(input_))); }
 
   const words input_ = sample_words(64);
-  gate worker_;
+  gate workers_;
+  std::atomic<bool> are_polls_held_{false};
   std::unique_ptr<runtime> gpu_;
-  future<void> blocker_;
 };
 
 TEST_F(batch_streams_without_workers, a_waiter_takes_its_whole_batch_through) {
@@ -58,16 +71,11 @@ TEST_F(batch_streams_without_workers, a_waiter_takes_its_whole_batch_through) {
 }
 
 TEST_F(batch_streams_without_workers, a_submitter_launches_the_batches_that_it_fills) {
-  // A thread that is held up for a millisecond loses its batch to the workers, so it may take
-  // turns.
-  EXPECT_TRUE(eventually([this] {
-    const std::uint64_t before = gpu_->statistics().dispatches;
-    std::vector<future<words>> jobs(1000);
-    for (future<words>& each : jobs) each = submit();
-    const bool has_launched = gpu_->statistics().dispatches > before;
-    for (future<words>& each : jobs) EXPECT_EQ(each.get(), all_transformed(input_));
-    return has_launched;
-  }));
+  const std::uint64_t before = gpu_->statistics().dispatches;
+  std::vector<future<words>> jobs(1000);
+  for (future<words>& each : jobs) each = submit();
+  EXPECT_GT(gpu_->statistics().dispatches, before);
+  for (future<words>& each : jobs) EXPECT_EQ(each.get(), all_transformed(input_));
 }
 
 TEST_F(batch_streams_without_workers, workers_end_the_batches_of_a_submitter_that_has_gone) {
@@ -77,7 +85,7 @@ TEST_F(batch_streams_without_workers, workers_end_the_batches_of_a_submitter_tha
     submit().then(
         [&](future<words> job) { right += job.get() == all_transformed(input_) ? 1 : 0; });
   }
-  worker_.open();
+  workers_.open();
   EXPECT_TRUE(eventually([&] { return right == count; }));
   gpu_->shutdown();
 }
