@@ -43,9 +43,9 @@ class batch_streams_without_workers : public ::testing::Test {
                                                      .max_threads = 2},
                                      driver);
     detail::confine_this_thread(all_cores);
-    gpu_->submit(hold_on_host{&workers_});
+    const future<void> polled = gpu_->submit(hold_on_host{&workers_});
     workers_.await_arrivals(1);
-    gpu_->submit([this](job_context /*job*/) { workers_.pass(); });
+    const future<void> blocked = gpu_->submit([this](job_context /*job*/) { workers_.pass(); });
     workers_.await_arrivals(2);
     are_polls_held_ = true;
     workers_.await_arrivals(3);

@@ -102,7 +102,7 @@ bool batcher::send_off(open_batch& full, batch_shard& home, const footprint& nex
       share != submitter_share::nothing && works && home.keeping.is_worth_trying();
   full.close_locked();
   auto& filled = static_cast<dispatch&>(full.dispatch);
-  auto* const earlier = static_cast<dispatch*>(std::exchange(home.launched, &filled));
+  auto* const earlier = static_cast<dispatch*>(std::exchange(home.last_batch, &filled));
   lock.unlock();
 
   if (!works || !filled.advance_kept(home, share == submitter_share::launch_and_end))

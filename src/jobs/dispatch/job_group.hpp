@@ -56,7 +56,7 @@ class job_group {
   /// Returns where the job's arguments go.
   slab_placement add(job& record, const footprint& size);
   /// Whether such a job's inputs are left for stage_the_rest(). Those of small batch jobs are,
-  /// since one pass over all of them takes half the time of a copy in each submit (expert.tiny).
+  /// since one pass over all of them can fetch ahead, and a copy in each submit cannot.
   bool is_staged_at_launch(const footprint& size) const;
   /// Copies another job's inputs into the slab. Several threads may, each for its own job.
   void stage_in(job& record, slab_placement where) const;

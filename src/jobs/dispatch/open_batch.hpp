@@ -68,8 +68,8 @@ class open_batch {
 struct alignas(64) batch_shard {
   brief_mutex mutex;  // Guards the next three, and the job groups of the batches in `open`.
   open_batch::list open;
-  /// The last batch that a submitter launched, which may have ended and been reused since.
-  task* launched = nullptr;
+  /// The last batch that was filled, which may have ended and been reused since.
+  task* last_batch = nullptr;
   attempt_backoff keeping{tuning::most_keeping_failures};
   // These are hints.
   std::atomic<instant> last_filled{at_once};
