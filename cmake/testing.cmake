@@ -50,3 +50,6 @@ if(NOT SLUICE_SANITIZE)
   add_test(NAME layers
     COMMAND "${SLUICE_TEST_PYTHON}" -B "${PROJECT_SOURCE_DIR}/tests/layers_test.py")
 endif()
+
+configure_file("${PROJECT_SOURCE_DIR}/tests/python/gpu_presence.py" "${PROJECT_BINARY_DIR}/tests/"
+  COPYONLY)

@@ -8,7 +8,6 @@ With SLUICE_TEST_SHARED_GPU=1 it leaves out the tests that fill the GPU's memory
 import importlib.util
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import unittest
@@ -16,19 +15,12 @@ from concurrent.futures import wait
 from pathlib import Path
 
 from dropin_differential import NO_GPU, DifferentialTest, Runner
+from gpu_presence import has_gpu
 
 BUILD = Path(__file__).resolve().parents[1]
 RUNNER = Runner(BUILD, max(2, len(os.sched_getaffinity(0)) * 2))
 SEED = int(os.environ.get("SLUICE_TEST_SEED", "1"))
 RUNS = {}
-
-
-def has_gpu():
-    try:
-        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    except FileNotFoundError:
-        return False
-    return "GPU" in listed.stdout
 
 
 def setUpModule():

@@ -11,11 +11,12 @@ import importlib.util
 import json
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
+
+from gpu_presence import has_gpu
 
 if importlib.util.find_spec("sluice") is None:
     BUILD = Path(__file__).resolve().parents[1]
@@ -47,14 +48,6 @@ needs_gpu = unittest.skipUnless(ON_GPU, "needs a GPU")
 
 def needs(name):
     return unittest.skipUnless(importlib.util.find_spec(name), f"{name} is not installed")
-
-
-def has_gpu():
-    try:
-        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    except FileNotFoundError:
-        return False
-    return "GPU" in listed.stdout
 
 
 class AnyFramework:
