@@ -1,8 +1,8 @@
 // Where mirrored arrays and managed buffers enter the compiled library.
 
-#include "runtime/runtime_state.hpp"
-
 #include <memory>
+
+#include "runtime/runtime_state.hpp"
 #include "sluice/managed.hpp"
 #include "sluice/runtime.hpp"
 #include "transfer/managed_memory.hpp"
