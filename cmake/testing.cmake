@@ -51,5 +51,5 @@ if(NOT SLUICE_SANITIZE)
     COMMAND "${SLUICE_TEST_PYTHON}" -B "${PROJECT_SOURCE_DIR}/tests/layers_test.py")
 endif()
 
-configure_file("${PROJECT_SOURCE_DIR}/tests/python/gpu_presence.py" "${PROJECT_BINARY_DIR}/tests/"
-  COPYONLY)
+configure_file("${PROJECT_SOURCE_DIR}/tests/python/gpu_presence.py"
+  "${PROJECT_BINARY_DIR}/tests/gpu_presence.py" COPYONLY)

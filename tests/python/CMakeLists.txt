@@ -22,9 +22,9 @@ endforeach()
 
 # With a copy of the package, so that the built tree can be taken to a machine with a GPU.
 file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/python/sluice/*.py")
-file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/python/sluice")
 foreach(source IN LISTS sources)
-  configure_file("${source}" "${PROJECT_BINARY_DIR}/python/sluice/" COPYONLY)
+  cmake_path(GET source FILENAME name)
+  configure_file("${source}" "${PROJECT_BINARY_DIR}/python/sluice/${name}" COPYONLY)
 endforeach()
 configure_file(gpu_test.py "${PROJECT_BINARY_DIR}/tests/python_gpu_test" COPYONLY)
 add_test(NAME python.gpu COMMAND "${PROJECT_BINARY_DIR}/tests/python_gpu_test")
