@@ -60,6 +60,10 @@ void race_tiny(session& run, runtime& gpu) {
       style.has_tuned_copies = true;
       by_hand.push_back(
           {name + "_tuned", [=, &work] { return run_hand_batches(work, jobs, style); }});
+      if (!is_mapped) continue;
+      style.is_balanced = true;
+      by_hand.push_back(
+          {name + "_tuned_balanced", [=, &work] { return run_hand_batches(work, jobs, style); }});
     }
   }
   by_hand.push_back(fastest(run, "expert.tiny_memcpy", with_memcpy));
@@ -69,7 +73,11 @@ void race_tiny(session& run, runtime& gpu) {
                            }});
   }
   race(run, "expert.tiny_memcpy", {by_hand.back()}, with_sluice);
-  race(run, "expert.tiny", by_hand, with_sluice);
+  const variant expert = fastest(run, "expert.tiny", by_hand);
+  race(run, "expert.tiny_futures", {expert}, with_sluice);
+  with_sluice.push_back({"sluice_items", [&] { return run_as_items(gpu, work); }});
+  with_sluice.back().run();  // Grows the pools.
+  race(run, "expert.tiny", {expert}, with_sluice);
 }
 
 void race_varied(session& run, runtime& gpu, const std::string& name, int in_flight) {

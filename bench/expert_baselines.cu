@@ -131,7 +131,7 @@ struct polled_job {
 
 outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& style) {
   constexpr std::size_t depth = 3;
-  const int threads = style.threads;
+  constexpr int threads = 8;
   const std::size_t batch = style.jobs;
   std::vector<packed_batch> batches;
   while (batches.size() < depth * threads) {
@@ -140,12 +140,16 @@ outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& st
     batches.back().end(work);
   }
   const load shares{jobs, threads, threads};
+  std::atomic<std::size_t> taken{0};
   return work.run(jobs, [&] {
     on_threads(threads, [&](int thread) {
       const auto own = std::span(batches).subspan(thread * depth, depth);
-      const std::size_t end = shares.first_of(thread + 1);
-      for (std::size_t first = shares.first_of(thread), turn = 0; first < end; first += batch) {
-        packed_batch& next = own[turn++ % depth];
+      const std::size_t end = style.is_balanced ? jobs : shares.first_of(thread + 1);
+      for (std::size_t turn = 0;; ++turn) {
+        const std::size_t first =
+            style.is_balanced ? taken.fetch_add(batch) : shares.first_of(thread) + turn * batch;
+        if (first >= end) break;
+        packed_batch& next = own[turn % depth];
         next.end(work);
         next.begin(work, first, std::min(first + batch, end));
       }

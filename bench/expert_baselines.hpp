@@ -8,13 +8,13 @@ namespace sluice::bench {
 
 struct batch_style {
   std::size_t jobs = 256;
-  int threads = 8;
   bool is_mapped = false;         ///< The kernel works on the pinned buffer, with no copies.
   bool has_tuned_copies = false;  ///< It packs and unpacks as Sluice does, and not with memcpy.
+  bool is_balanced = false;  ///< A thread takes whichever batch is next, and has no fixed share.
 };
 
-/// Each thread packs a batch into one upload, one launch and one download, and keeps three such
-/// batches in flight. A job's bytes are a multiple of 16.
+/// Each of 8 threads packs a batch into one upload, one launch and one download, and keeps three
+/// such batches in flight. A job's bytes are a multiple of 16.
 outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& style);
 
 enum class pool_style {

@@ -74,6 +74,19 @@ outcome run_with_sluice(runtime& gpu, workload& work, const load& how, form as) 
   });
 }
 
+outcome run_as_items(runtime& gpu, workload& work) {
+  std::vector<std::span<const std::uint32_t>> inputs;
+  std::vector<std::span<std::uint32_t>> outputs;
+  for (std::size_t job = 0; job < work.jobs().size(); ++job) {
+    inputs.push_back(work.input(job));
+    outputs.push_back(work.output(job));
+  }
+  return work.run(inputs.size(), [&] {
+    for_each_item(gpu, batched(work_batch()), in_each(inputs), out_each(outputs), work.salt())
+        .get();
+  });
+}
+
 outcome run_one_by_one(runtime& gpu, workload& work) {
   gpu.preload(work_kernel);
   return work.run(work.jobs().size(), [&] {

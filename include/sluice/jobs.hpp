@@ -1,7 +1,7 @@
 #pragma once
 
 // The runtime with its jobs, futures, buffers and copies. It compiles sooner than sluice.hpp,
-// since it leaves out job sets, tiles, the other kinds of memory and most standard headers.
+// since it leaves out job sets, tiles, items, the other kinds of memory and most standard headers.
 
 #include "sluice/macros.hpp"
 

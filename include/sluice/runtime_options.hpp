@@ -71,10 +71,11 @@ struct runtime_options {
   sluice::copy_policy copy_policy = sluice::copy_policy::automatic;
   /// Most threads that stage pageable memory. They start when first needed, on the GPU's NUMA
   /// node, and are never more than the cores that affinity and cgroup allow. 0: up to 8.
-  /// Files have as many again, and with 0 up to 16.
+  /// Files have as many again, and with 0 up to 16. Each for_each_item() uses as many workers.
   unsigned transfer_threads = 0;
   /// Most pinned bytes that staging takes in each direction, and only while it copies. It makes do
-  /// with less if the pinned budget is small or full. Files take as much again.
+  /// with less if the pinned budget is small or full. Files take as much again, and so does each
+  /// for_each_item().
   std::size_t staging_bytes = std::size_t{64} << 20;
   /// Allows more managed memory than the GPU has free. That can hang a GPU, for all who share it.
   bool oversubscribe_managed = false;

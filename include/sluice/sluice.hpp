@@ -20,6 +20,7 @@
 #include "sluice/file.hpp"
 #include "sluice/fork.hpp"
 #include "sluice/future.hpp"
+#include "sluice/items.hpp"
 #include "sluice/job_context.hpp"
 #include "sluice/job_forms.hpp"
 #include "sluice/job_set.hpp"

@@ -93,7 +93,7 @@ inline constexpr duration kept_for_collector = microseconds(250);
 inline constexpr unsigned most_spin_failures = 5;
 
 // Leaving batches to their submitters, when those are so many that the workers would only take
-// their cores (expert.tiny).
+// their cores (expert.tiny_futures).
 
 /// A thread that has filled a batch this recently is submitting a stream of jobs.
 inline constexpr duration streaming_gap = milliseconds(2);

@@ -10,6 +10,7 @@ namespace sluice::detail {
 
 scheduler::scheduler(runtime_options options, std::shared_ptr<driver> opened, unsigned cores)
     : options_(std::move(options)),
+      cores_(cores),
       device_(std::move(opened), options_, this),
       workers_({options_.workers, options_.max_threads, options_.wait,
                 [this](const std::function<void()>& serve) {

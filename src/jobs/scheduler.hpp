@@ -26,6 +26,8 @@ class scheduler final : public std::enable_shared_from_this<scheduler>,
   void start(std::unique_ptr<mover> large_arguments);
 
   const runtime_options& options() const { return options_; }
+  /// That its threads may use at once.
+  unsigned cores() const { return cores_; }
   device_context& device() { return device_; }
   worker_pool& workers() { return workers_; }
   shutdown_state& shutdown() { return shutdown_; }
@@ -72,6 +74,7 @@ class scheduler final : public std::enable_shared_from_this<scheduler>,
 
   // In the order of who uses whom.
   const runtime_options options_;
+  const unsigned cores_;
   device_context device_;
   worker_pool workers_;
   shutdown_state shutdown_;

@@ -16,7 +16,7 @@ constexpr std::size_t bypass_bytes = std::size_t{32} << 10;
 constexpr std::size_t line = 64;
 
 // A short copy is over before the processor's prefetcher has got going, so each asks for a later
-// one's lines (expert.tiny).
+// one's lines (expert.tiny_futures).
 host_copy fetched_during(const host_copy& current, std::span<const host_copy> all) {
   constexpr std::ptrdiff_t distance = 2;
   return all.data() + all.size() - &current > distance ? (&current)[distance] : host_copy{};

@@ -7,11 +7,15 @@ target_link_libraries(transfer_suite PUBLIC sluice_test_properties)
 sluice_warnings(transfer_suite)
 
 sluice_add_test(transfer
-  SOURCES arithmetic_test.cpp kernels_host.cpp managed_test.cpp sharing_test.cpp
+  SOURCES
+    arithmetic_test.cpp item_plan_test.cpp items_test.cpp kernels_host.cpp managed_test.cpp
+    sharing_test.cpp
   USES transfer_suite)
 
 if(SLUICE_HAVE_CUDA)
-  sluice_add_test(transfer_gpu SOURCES kernels_gpu.cu neighbours_gpu_test.cu USES transfer_suite)
+  sluice_add_test(transfer_gpu
+    SOURCES items_gpu_test.cu kernels_gpu.cu neighbours_gpu_test.cu
+    USES transfer_suite)
   if(SLUICE_TEST_MANAGED)
     sluice_add_test(real_managed
       SOURCES kernels_gpu.cu real_managed_test.cpp rig.cpp

@@ -158,6 +158,25 @@ int call_stage(staged_function<Stages...>& function, unsigned stage, job_context
 // A kernel that both compilers see is two kinds of job, and only nvcc's can run on a GPU.
 inline namespace SLUICE_COMPILER_NAMESPACE {
 
+template <class Kernel, class... Views>
+constexpr job_kind batch_kind(bool ends_without_user_code) {
+  using entry = batch_entry<Kernel, Views...>;
+  static_assert(std::is_invocable_v<const Kernel&, lanes, Views...>,
+                "a batch kernel has a const call operator that takes sluice::lanes, then for "
+                "each argument a sluice::span (of const for in) or the plain value");
+  static_assert(sizeof(entry) <= 4096 + 16 && alignof(entry) == 16,
+                "a batch kernel and its plain values must fit 4 KiB, aligned to 16 bytes");
+  return {.form = job_form::batch,
+          .ends_without_user_code = ends_without_user_code,
+          .take_last_error = &take_last_cuda_error,
+          .peek_last_error = &peek_last_cuda_error,
+          .entry_bytes = sizeof(entry),
+#ifdef __CUDACC__
+          .launch_batch = &launch_batch<entry>,
+#endif
+          .run_entry_on_host = &run_entry_on_host<entry>};
+}
+
 template <class Function, class... Stored>
 class typed_job final : public job_of<result_of<Stored...>> {
   using result = result_of<Stored...>;
@@ -255,22 +274,7 @@ class typed_job final : public job_of<result_of<Stored...>> {
         std::is_trivially_destructible_v<Function> &&
         ((std::is_trivially_destructible_v<Stored> || Stored::owns_only_a_vector) && ...);
     if constexpr (is_batched<Function>) {
-      using kernel = decltype(Function::kernel);
-      using entry = batch_entry<kernel, view_of<Stored>...>;
-      static_assert(std::is_invocable_v<const kernel&, lanes, view_of<Stored>...>,
-                    "a batch kernel has a const call operator that takes sluice::lanes, then for "
-                    "each argument a sluice::span (of const for in) or the plain value");
-      static_assert(sizeof(entry) <= 4096 + 16 && alignof(entry) == 16,
-                    "a batch kernel and its plain values must fit 4 KiB, aligned to 16 bytes");
-      return {.form = job_form::batch,
-              .ends_without_user_code = ends_without_user_code,
-              .take_last_error = &take_last_cuda_error,
-              .peek_last_error = &peek_last_cuda_error,
-              .entry_bytes = sizeof(entry),
-#ifdef __CUDACC__
-              .launch_batch = &launch_batch<entry>,
-#endif
-              .run_entry_on_host = &run_entry_on_host<entry>};
+      return batch_kind<decltype(Function::kernel), view_of<Stored>...>(ends_without_user_code);
     } else {
       return {.stages = stage_count<Function>,
               .is_replayed = is_replayed<Function>,

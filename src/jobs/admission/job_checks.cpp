@@ -12,23 +12,6 @@ namespace {
 constexpr unsigned most_lanes = 1024;
 constexpr unsigned most_shared_bytes = 32 << 10;
 
-void check_batch(const device_context& device, const job& record) {
-  const batch_shape shape = record.shape;
-  if (shape.lanes == 0 || shape.lanes % 32 != 0 || shape.lanes > most_lanes ||
-      shape.shared_bytes > most_shared_bytes) {
-    throw error(errc::invalid_argument,
-                "it asks for " + std::to_string(shape.lanes) + " lanes and " +
-                    std::to_string(shape.shared_bytes) +
-                    " shared bytes; lanes are a multiple of 32 from 32 to 1024, and shared "
-                    "bytes at most 32768");
-  }
-  if (device.on_gpu() && record.kind->launch_batch == nullptr) {
-    throw error(errc::unsupported,
-                "its batch kernel was built without nvcc, so it cannot run on a GPU; build the "
-                "file that submits it with nvcc, or choose back_end::host");
-  }
-}
-
 void check_rows(const dynamic_batch_options& options) {
   if (options.largest_batch == 0 || options.running_batches == 0 || options.pad_to == 0 ||
       options.longest_delay.count() < 0) {
@@ -56,8 +39,25 @@ void raise_to(std::atomic<std::size_t>& most, std::size_t bytes) {
 
 }  // namespace
 
+void check_batch(const device_context& device, const job_kind& kind, batch_shape shape) {
+  if (shape.lanes == 0 || shape.lanes % 32 != 0 || shape.lanes > most_lanes ||
+      shape.shared_bytes > most_shared_bytes) {
+    throw error(errc::invalid_argument,
+                "it asks for " + std::to_string(shape.lanes) + " lanes and " +
+                    std::to_string(shape.shared_bytes) +
+                    " shared bytes; lanes are a multiple of 32 from 32 to 1024, and shared "
+                    "bytes at most 32768");
+  }
+  if (device.on_gpu() && kind.launch_batch == nullptr) {
+    throw error(errc::unsupported,
+                "its batch kernel was built without nvcc, so it cannot run on a GPU; build the "
+                "file that submits it with nvcc, or choose back_end::host");
+  }
+}
+
 void check_job(const job_services& services, job& record) {
-  if (record.kind->form == job_form::batch) check_batch(services.device, record);
+  if (record.kind->form == job_form::batch)
+    check_batch(services.device, *record.kind, record.shape);
   if (record.kind->takes_rows) check_rows(record.row_options());
   bool has_managed = false;
   for (std::size_t i = 0; i < record.arguments.size(); ++i) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
+#include "sluice/detail/job.hpp"
 #include "system/clock.hpp"
 
 // exit() unloads the CUDA driver while other threads still run, and even a query may crash from
@@ -31,6 +33,11 @@ void shut_all_down(bool cancels, instant limit);
 /// Hooks run in reverse order. Registering again puts this one before the destructor of a static
 /// runtime, and before the hooks that CUDA's libraries have registered meanwhile.
 void renew_exit_hook() noexcept;
+/// A kind's first launch may have started the CUDA runtime or a library, with hooks of its own.
+inline void note_launch_of(job_kind& kind) noexcept {
+  std::atomic<bool>& has_run = kind.history.has_run;
+  if (!has_run.load(std::memory_order_relaxed) && !has_run.exchange(true)) renew_exit_hook();
+}
 /// Makes the hook the very first if this thread calls exit(). That works for the main thread and
 /// for workers: on any other, exit() cannot be told from the thread's own end.
 void watch_for_exit_here() noexcept;

@@ -11,9 +11,6 @@ namespace sluice::detail {
 namespace {
 
 // These serve jobs.tiny_batched, and most_launched_jobs serves jobs.tiny_launched.
-constexpr std::size_t largest_slab_bytes = 2 << 20;
-constexpr std::size_t least_slab_bytes = std::size_t{64} << 10;
-constexpr std::size_t most_batch_jobs = 1024;
 constexpr std::size_t least_streamed_batch = 32;
 // One thread makes a dispatch's launches in turn, and all its jobs wait for the last.
 constexpr std::size_t most_launched_jobs = 64;

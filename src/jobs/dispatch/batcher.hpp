@@ -13,7 +13,7 @@ namespace sluice::detail {
 enum class submitter_share : unsigned char { nothing, launch, launch_and_end };
 
 /// Launching and ending are nearly all copying, so each takes about half of a batch's CPU time.
-/// They are left to the workers as far as there are cores for those (expert.tiny).
+/// They are left to the workers as far as there are cores for those (expert.tiny_futures).
 constexpr submitter_share share_for_submitters(std::size_t submitters, std::size_t cores) {
   if (8 * submitters <= cores) return submitter_share::nothing;
   return 4 * submitters < 3 * cores ? submitter_share::launch : submitter_share::launch_and_end;

@@ -38,6 +38,7 @@ class dispatcher {
   const stream_pool& streams() const { return streams_; }
   object_cache& cache() { return cache_; }
   const object_cache& cache() const { return cache_; }
+  void count_launch() { dispatches_.count_launch(); }
   std::uint64_t launches() const { return dispatches_.launches(); }
   void set_mover(std::unique_ptr<mover> given) { dispatches_.large_arguments = std::move(given); }
   mover& large_argument_mover() const { return *dispatches_.large_arguments; }

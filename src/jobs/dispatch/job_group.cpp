@@ -18,7 +18,7 @@ using manner = slab_copier::manner;
 
 // The last slab of many jobs that this thread copied results out of, and which its core's cache
 // therefore holds. The pool tends to give it to the thread's next batch. The address is only
-// compared (expert.tiny).
+// compared (expert.tiny_futures).
 thread_local std::byte* slab_in_cache = nullptr;
 
 constexpr std::size_t least_streamed_jobs = 5;

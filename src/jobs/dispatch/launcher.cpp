@@ -13,14 +13,7 @@
 namespace sluice::detail {
 namespace {
 
-// Up to here, a batch kernel fetches and returns each job's data itself, in one driver call for
-// the whole batch. A larger job would keep its block waiting on the link.
-constexpr std::size_t fetched_job_bytes = 32 << 10;
-
-bool is_fetched(const job_group::member& one) {
-  const slab_placement& where = one.placement;
-  return where.in.bytes + where.inout.bytes + where.out.bytes <= fetched_job_bytes;
-}
+bool is_fetched(const job_group::member& one) { return is_fetched_by_kernel(one.placement); }
 
 void set_address(argument& each, std::byte* base) {
   each.on_device = each.way != route::none ? base + each.offset
@@ -150,9 +143,7 @@ void launcher::enqueue_stage() {
                                                      : call_each_function();
     if (!has_stages_left()) resources_.end_enqueuing();
   }
-  // A first call may have started the CUDA runtime or a library, with exit hooks of its own.
-  std::atomic<bool>& has_run = kind.history.has_run;
-  if (!has_run.load(std::memory_order_relaxed) && !has_run.exchange(true)) renew_exit_hook();
+  note_launch_of(kind);
 }
 
 bool launcher::has_stages_left() const {

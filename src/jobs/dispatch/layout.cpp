@@ -9,9 +9,9 @@ namespace {
 
 constexpr std::size_t shared_pinned_bytes = std::size_t{64} << 10;
 
-// Ordinary kernels may count on cudaMalloc's alignment. Batch jobs can be tiny, so pack them.
 std::size_t padded(std::size_t bytes, const job_kind& kind, bool is_shared) {
-  return round_up(bytes, kind.form == job_form::batch && is_shared ? 64 : block_alignment);
+  return round_up(bytes,
+                  kind.form == job_form::batch && is_shared ? packed_alignment : block_alignment);
 }
 
 route route_of(const argument& each, bool is_shared) {
@@ -29,11 +29,6 @@ route route_of(const argument& each, bool is_shared) {
     default:
       return route::none;
   }
-}
-
-template <class T>
-T& by_access(access mode, T& in, T& inout, T& out) {
-  return mode == access::in ? in : mode == access::inout ? inout : out;
 }
 
 void add_to(std::size_t& total, std::size_t bytes) { total = saturating_sum(total, bytes); }

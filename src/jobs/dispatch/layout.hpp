@@ -16,6 +16,18 @@ namespace sluice::detail {
 /// A larger argument goes through the mover, in pieces that let other jobs use the link.
 inline constexpr std::size_t bulk_bytes = std::size_t{2} << 20;
 
+/// The bounds of a launch that jobs of the batch form share (jobs.tiny_batched).
+inline constexpr std::size_t largest_slab_bytes = 2 << 20;
+inline constexpr std::size_t least_slab_bytes = std::size_t{64} << 10;
+inline constexpr std::size_t most_batch_jobs = 1024;
+/// Ordinary kernels may count on cudaMalloc's alignment. Such jobs can be tiny, so they are packed.
+inline constexpr std::size_t packed_alignment = 64;
+
+template <class T>
+T& by_access(access mode, T& in, T& inout, T& out) {
+  return mode == access::in ? in : mode == access::inout ? inout : out;
+}
+
 /// The memory that a job needs, each figure rounded for alignment.
 struct footprint {
   std::size_t in_bytes = 0;  // These three are in the slab, on the host and on the device.
@@ -76,8 +88,14 @@ class slab_layout {
   std::size_t end_ = 0;
 };
 
+/// Whether a batch kernel fetches and returns that job's data itself, in one driver call for the
+/// whole batch. A larger job would keep its block waiting on the link.
+inline bool is_fetched_by_kernel(const slab_placement& where) {
+  return where.in.bytes + where.inout.bytes + where.out.bytes <= std::size_t{32} << 10;
+}
+
 /// For a job whose kernel fetches its inputs and returns its outputs: those then use the same
-/// pinned memory if they fit, which halves what the host's caches must hold (expert.tiny).
+/// pinned memory if they fit, which halves what the host's caches must hold (expert.tiny_futures).
 void put_outputs_over_inputs(slab_placement& where);
 
 /// Sets each argument's offset: within `where` if it is staged, else from `unstaged_offset` on.

@@ -12,7 +12,8 @@ namespace sluice::detail {
 /// has been destroyed, and the arguments' memory must last until then.
 class slab_copier {
  public:
-  /// The last two are for many small jobs, whose copies are then made together (expert.tiny).
+  /// The last two are for many small jobs, whose copies are then made together
+  /// (expert.tiny_futures).
   enum class manner : unsigned char {
     one_by_one,
     bypassing_cache,  ///< The target is not in this core's cache, and need not get there.
@@ -26,9 +27,9 @@ class slab_copier {
 
   /// Outputs lie `outputs_moved_by` bytes before their offsets.
   void add(const job& record, std::size_t outputs_moved_by = 0);
+  void add(void* to, const void* from, std::size_t bytes);
 
  private:
-  void add(void* to, const void* from, std::size_t bytes);
   void flush();
 
   std::byte* const slab_;

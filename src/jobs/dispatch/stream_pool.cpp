@@ -51,9 +51,10 @@ void stream_pool::release(stream_claim& claim) noexcept {
   stream_slot& slot = *std::exchange(claim.slot_, nullptr);
   std::unique_lock lock(mutex_);
   if (const job_group* const group = slot.running.load(std::memory_order_relaxed)) {
-    note_departure(*group);
+    note_departure(*group->members().front().record, group->members().size());
     slot.running.store(nullptr, std::memory_order_relaxed);
   }
+  if (const job* const holder = std::exchange(slot.held_by, nullptr)) note_departure(*holder, 1);
   free(slot.reserved_for).push_front(slot);
   if (slot.reserved_for == use::spare) --spares_in_use_;
   task* const next = serve_next(slot.reserved_for);
@@ -136,6 +137,7 @@ std::string stream_pool::name_suspects() const {
   {
     const std::lock_guard lock(mutex_);
     for (const stream_slot& slot : slots_) {
+      if (slot.held_by != nullptr) running[job_label(*slot.held_by)] = 1;
       const job_group* const group = slot.running.load(std::memory_order_acquire);
       if (group == nullptr) continue;
       for (const job_group::member& each : group->members()) {
@@ -179,6 +181,7 @@ bool stream_pool::take(stream_claim& claim, use reserved_for) {
   const bool is_spare = reserved_for == use::spare;
   if (free(reserved_for).empty() || (is_spare && !allows_spare())) return false;
   claim.slot_ = free(reserved_for).pop_front();
+  claim.slot_->held_by = claim.holder_;
   if (is_spare) ++spares_in_use_;
   in_use_.store(in_use() + 1, std::memory_order_relaxed);
   return true;
@@ -217,12 +220,11 @@ task* stream_pool::serve_next(use reserved_for) {
   return &next->user_;
 }
 
-void stream_pool::note_departure(const job_group& group) {
-  const job& first = *group.members().front().record;
+void stream_pool::note_departure(const job& first, std::size_t jobs) {
   departure& noted = last_departures_[departures_++ % last_departures_.size()];
   noted.name[first.name.copy(noted.name.data(), noted.name.size() - 1)] = '\0';
   noted.site = first.site;
-  noted.jobs = group.members().size();
+  noted.jobs = jobs;
 }
 
 }  // namespace sluice::detail

@@ -23,6 +23,8 @@ struct stream_slot {
   use reserved_for = use::normal;
   /// Set, with release, once the group's list of jobs is final.
   std::atomic<const job_group*> running{nullptr};
+  /// The job that has it without a group. Guarded by the pool's lock.
+  const job* held_by = nullptr;
   /// For job_context::per_stream(). Only the dispatch that holds the slot uses it.
   std::map<std::type_index, shared_owner<void>> locals;
   list_hook<stream_slot> hook;
@@ -31,7 +33,8 @@ struct stream_slot {
 /// A task's place in the queue for a stream, and then its stream.
 class stream_claim {
  public:
-  explicit stream_claim(task& user) : user_(user) {}
+  /// `holder` is the job to name after a fault, for a task that is no dispatch.
+  explicit stream_claim(task& user, const job* holder = nullptr) : user_(user), holder_(holder) {}
 
   /// Null until it has one. Only for the thread that has the task.
   stream_slot* slot() const { return slot_; }
@@ -40,6 +43,7 @@ class stream_claim {
   friend class stream_pool;
 
   task& user_;
+  const job* const holder_;
   stream_slot* slot_ = nullptr;
   // These are guarded by the pool's lock.
   list_hook<stream_claim> hook_;
@@ -116,7 +120,7 @@ class stream_pool {
   static void dequeue(stream_claim& claim);
   /// Gives a free stream of that use to whoever is next for it, and returns that task, or null.
   task* serve_next(use reserved_for);
-  void note_departure(const job_group& group);
+  void note_departure(const job& first, std::size_t jobs);
 
   driver& driver_;
   worker_pool& workers_;

@@ -1,0 +1,187 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "sluice/detail/typed_job.hpp"
+
+// The lists and the kernel of for_each_item(), with and without their types.
+
+namespace sluice::detail {
+
+/// The memory of one item in one list.
+struct item_range {
+  std::byte* data;
+  std::size_t bytes;
+};
+
+/// Both calls have a range for each list, item after item. Any number of threads may make them.
+class item_source {
+ public:
+  virtual ~item_source() = default;
+  virtual void find(std::size_t first, std::size_t count, item_range* on_host) const = 0;
+  /// Writes a batch's table, but for the placement in each entry.
+  virtual void pack(std::size_t count, const item_range* on_device, std::byte* table) const = 0;
+};
+
+struct list_shape {
+  std::size_t argument;  ///< Its place among all the arguments.
+  std::size_t items;
+  access mode;
+};
+
+struct item_order {
+  job_kind& kind;
+  batch_shape shape;
+  std::vector<list_shape> lists{};
+  std::vector<argument> arguments{};  ///< Those of the lists are empty.
+  std::shared_ptr<const item_source> source{};
+};
+
+SLUICE_API job* new_item_job(const job_options& options, item_order order);
+
+/// Notes the caller's line, where a parameter pack leaves no room for a default source_site.
+struct runtime_at_site {
+  runtime_at_site(runtime& given, source_site called_from = source_site::here())
+      : gpu(given), site(called_from) {}
+
+  runtime& gpu;
+  source_site site;
+};
+
+template <class Item>
+auto elements_of(Item& item) {
+  if constexpr (memory_range<Item>) {
+    static_assert(traits_of<Item>::where == place::host || traits_of<Item>::where == place::pinned,
+                  "an item of a list is in host memory");
+    return std::span(std::data(item), std::size(item));
+  } else {
+    return std::span(&item, 1);
+  }
+}
+
+template <class Item>
+using item_element = typename decltype(detail::elements_of(std::declval<Item&>()))::element_type;
+
+template <class Item, access Mode>
+struct borrowed_list
+    : span_argument<
+          std::conditional_t<writes(Mode), item_element<Item>, const item_element<Item>>> {
+  static_assert(!writes(Mode) || !std::is_const_v<item_element<Item>>, "an output cannot be const");
+  static constexpr access mode = Mode;
+
+  argument describe() const {
+    static_assert(sizeof(Item) == 0, "a list is an argument of sluice::for_each_item only");
+    return {};
+  }
+  item_range range_of(std::size_t index) const {
+    const auto bytes = std::as_bytes(detail::elements_of(items[index]));
+    return {const_cast<std::byte*>(bytes.data()), bytes.size()};
+  }
+
+  std::span<Item> items;
+};
+
+template <access Mode, class List>
+auto borrow_list(List&& list) {
+  static_assert(std::ranges::contiguous_range<List>, "a list is a contiguous range on the host");
+  static_assert(std::ranges::borrowed_range<List>, "a list is borrowed, so it is no temporary");
+  return borrowed_list<pointee_of<List>, Mode>{{}, {std::data(list), std::size(list)}};
+}
+
+template <class Stored>
+inline constexpr bool is_list = false;
+template <class Item, access Mode>
+inline constexpr bool is_list<borrowed_list<Item, Mode>> = true;
+
+template <class Stored>
+inline constexpr bool is_common_to_items = false;
+template <class T>
+inline constexpr bool is_common_to_items<plain_value<T>> = true;
+template <class T>
+inline constexpr bool is_common_to_items<borrowed_range<T>> = true;
+template <class T>
+inline constexpr bool is_common_to_items<borrowed_buffer<T>> = true;
+
+inline namespace SLUICE_COMPILER_NAMESPACE {
+
+template <class Kernel, class... Stored>
+class typed_item_source final : public item_source {
+  static_assert((is_list<Stored> || ...),
+                "for_each_item needs a list: sluice::in_each, out_each or inout_each");
+  static_assert(((is_list<Stored> || is_common_to_items<Stored>) && ...),
+                "beside lists, for_each_item takes plain values and borrowed device memory");
+
+ public:
+  template <class... Args>
+  explicit typed_item_source(const Kernel& kernel, const Args&... args)
+      : kernel_(kernel), stored_(Stored(args)...) {}
+
+  template <class... Args>
+  static item_order order(const batched_function<Kernel>& function, const Args&... args) {
+    const auto source = std::make_shared<const typed_item_source>(function.kernel, args...);
+    item_order made{.kind = shared_kind, .shape = function.shape, .source = source};
+    std::apply([&](const Stored&... each) { (add_to(made, each), ...); }, source->stored_);
+    return made;
+  }
+
+  void find(std::size_t first, std::size_t count, item_range* on_host) const override {
+    const auto find_all = [&](const Stored&... each) {
+      for (std::size_t i = first; i < first + count; ++i) (find_one(each, i, on_host), ...);
+    };
+    std::apply(find_all, stored_);
+  }
+
+  void pack(std::size_t count, const item_range* on_device, std::byte* table) const override {
+    using entry = batch_entry<Kernel, view_of<Stored>...>;
+    const auto pack_all = [&](const Stored&... each) {
+      for (std::size_t i = 0; i < count; ++i) {
+        new (table + i * sizeof(entry)) entry{{}, {{view(each, on_device)}..., kernel_}};
+      }
+    };
+    std::apply(pack_all, stored_);
+  }
+
+ private:
+  template <class Argument>
+  static void add_to(item_order& order, const Argument& stored) {
+    if constexpr (is_list<Argument>) {
+      order.lists.push_back({order.arguments.size(), stored.items.size(), Argument::mode});
+      order.arguments.emplace_back();
+    } else {
+      order.arguments.push_back(stored.describe());
+    }
+  }
+
+  template <class Argument>
+  static void find_one([[maybe_unused]] const Argument& stored, [[maybe_unused]] std::size_t index,
+                       [[maybe_unused]] item_range*& next) {
+    if constexpr (is_list<Argument>) *next++ = stored.range_of(index);
+  }
+
+  template <class Argument>
+  static view_of<Argument> view(const Argument& stored, [[maybe_unused]] const item_range*& next) {
+    argument described;
+    if constexpr (is_list<Argument>) {
+      described.bytes = next->bytes;
+      described.on_device = next++->data;
+    } else {
+      described = stored.describe();
+      described.on_device = described.data;
+    }
+    return stored.view(described);
+  }
+
+  static inline job_kind shared_kind = batch_kind<Kernel, view_of<Stored>...>(true);
+
+  Kernel kernel_;
+  std::tuple<Stored...> stored_;
+};
+
+}  // namespace SLUICE_COMPILER_NAMESPACE
+}  // namespace sluice::detail

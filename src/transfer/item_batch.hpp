@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/device_context.hpp"
+#include "jobs/dispatch/layout.hpp"
+#include "memory/host_copy.hpp"
+#include "sluice/detail/item_source.hpp"
+
+namespace sluice::detail {
+
+/// A slab, and the items of for_each_item() that are in it. It is used again and again: fill(),
+/// launch(), then enqueue_downloads() and drain(), each once the stream is empty. One thread has it
+/// at a time. After a failure those calls do nothing, but the stream must still run empty.
+class item_batch {
+ public:
+  struct slab {
+    std::byte* pinned;
+    std::byte* device;
+    std::size_t bytes;
+  };
+
+  item_batch(device_context& device, const item_order& order, slab memory)
+      : device_(device), order_(order), slab_(memory) {}
+
+  /// Copies in the inputs of those items, and writes their table.
+  void fill(std::size_t first, std::size_t count) noexcept;
+  /// The thread is bound. `name` is for an NVTX range.
+  void launch(stream_handle stream, const std::string& name) noexcept;
+  /// Returns whether the stream has work again. It has none if the kernel returned the results.
+  bool enqueue_downloads(stream_handle stream) noexcept;
+  /// Copies the results to the items.
+  void drain() noexcept;
+
+  /// The first cause stays.
+  void fail(const error& cause) noexcept;
+  /// Only while the stream is empty.
+  const std::optional<error>& failure() const { return failure_ ? failure_ : thrown_; }
+
+ private:
+  void lay_out();
+  void place_ranges();
+  void run_on_host(const std::byte* table) noexcept;
+  void enqueue_copy(std::byte* to, const std::byte* from, slab_extent part, stream_handle stream);
+
+  device_context& device_;
+  const item_order& order_;
+  const slab slab_;
+
+  slab_layout layout_;
+  bool is_mapped_ = false;
+  bool needs_download_ = false;
+  bool was_drained_ = false;
+  std::vector<item_range> ranges_;  // On the host, and after place_ranges() on the device.
+  std::vector<slab_placement> placements_;
+  std::vector<host_copy> inputs_;
+  std::vector<host_copy> results_;
+  std::optional<error> failure_;
+  std::optional<error> thrown_;  // Written by the thread of a host stream.
+};
+
+}  // namespace sluice::detail

@@ -1,0 +1,87 @@
+#include "transfer/item_plan.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "jobs/dispatch/layout.hpp"
+#include "memory/pool.hpp"
+
+namespace sluice::detail {
+namespace {
+
+constexpr std::size_t items_found_at_once = 256;
+
+std::string argument_name(const list_shape& list) {
+  return "argument " + std::to_string(list.argument + 1);
+}
+
+std::size_t common_length(const std::vector<list_shape>& lists) {
+  const list_shape& first = lists.front();
+  for (const list_shape& each : lists) {
+    if (each.items == first.items) continue;
+    throw error(errc::invalid_argument, "its lists differ in length: " + argument_name(first) +
+                                            " has " + std::to_string(first.items) + " items, and " +
+                                            argument_name(each) + " has " +
+                                            std::to_string(each.items));
+  }
+  return first.items;
+}
+
+[[noreturn]] void refuse_null(const list_shape& list, std::size_t index) {
+  throw error(errc::invalid_argument, "the item at index " + std::to_string(index) + " of " +
+                                          argument_name(list) + " is a null pointer with a size");
+}
+
+/// Calls `visit` with the index of each item, and the bytes that it takes in a slab.
+template <class Visit>
+void measure_items(const item_order& order, std::size_t items, const Visit& visit) {
+  const std::size_t lists = order.lists.size();
+  std::vector<item_range> ranges(items_found_at_once * lists);
+  for (std::size_t first = 0; first < items; first += items_found_at_once) {
+    const std::size_t count = std::min(items_found_at_once, items - first);
+    order.source->find(first, count, ranges.data());
+    for (std::size_t i = 0; i < count; ++i) {
+      std::size_t bytes = order.kind.entry_bytes;
+      for (std::size_t list = 0; list < lists; ++list) {
+        const item_range range = ranges[i * lists + list];
+        if (range.data == nullptr && range.bytes != 0) refuse_null(order.lists[list], first + i);
+        bytes = saturating_sum(bytes, round_up(range.bytes, packed_alignment));
+      }
+      visit(first + i, bytes);
+    }
+  }
+}
+
+}  // namespace
+
+item_plan plan_items(const item_order& order, const item_limits& limits) {
+  const std::size_t items = common_length(order.lists);
+  if (items == 0) return {};
+  // The table is rounded up to a whole block, and so is the slab.
+  constexpr std::size_t rounding = 2 * block_alignment;
+  const std::size_t for_each_runner = limits.bytes / slabs_for_each_runner;
+  const std::size_t share =
+      std::max(for_each_runner / limits.threads, std::min(least_slab_bytes, for_each_runner));
+  const std::size_t full = std::max(std::min(share, largest_slab_bytes), rounding) - rounding;
+
+  item_plan plan;
+  std::size_t start = 0;
+  std::size_t used = 0;
+  std::size_t most_used = 0;
+  measure_items(order, items, [&](std::size_t index, std::size_t bytes) {
+    if (index != start &&
+        (saturating_sum(used, bytes) > full || index - start == most_batch_jobs)) {
+      plan.starts.push_back(start = index);
+      used = 0;
+    }
+    used += bytes;
+    most_used = std::max(most_used, used);
+  });
+  plan.starts.push_back(items);
+  plan.slab_bytes = saturating_sum(block_bytes(most_used), block_alignment);
+  plan.runners = std::clamp<std::size_t>(for_each_runner / plan.slab_bytes, 1,
+                                         std::min<std::size_t>(limits.threads, plan.batches()));
+  return plan;
+}
+
+}  // namespace sluice::detail

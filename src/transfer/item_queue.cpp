@@ -1,0 +1,49 @@
+#include "transfer/item_queue.hpp"
+
+#include <string>
+#include <utility>
+
+#include "system/failure.hpp"
+
+namespace sluice::detail {
+
+void item_queue::open(std::vector<std::size_t> starts) {
+  starts_ = std::move(starts);
+  is_finished_.assign(starts_.size() - 1, false);
+}
+
+std::optional<item_queue::entry> item_queue::take() {
+  const std::lock_guard lock(mutex_);
+  if (cause_ || next_ == is_finished_.size()) return std::nullopt;
+  const bool is_last = next_ + 1 == is_finished_.size();
+  if (is_last ? !stop_.commit() : stop_.is_requested()) return std::nullopt;
+  const std::size_t index = next_++;
+  return entry{index, starts_[index], starts_[index + 1] - starts_[index]};
+}
+
+void item_queue::finish(const entry& batch) {
+  const std::lock_guard lock(mutex_);
+  is_finished_[batch.index] = true;
+  while (first_unfinished_ < next_ && is_finished_[first_unfinished_]) ++first_unfinished_;
+  items_done_.store(starts_[first_unfinished_], std::memory_order_release);
+}
+
+void item_queue::fail(const error& cause) {
+  const std::lock_guard lock(mutex_);
+  // So that a later stop() promises nothing, and an earlier one keeps its promise.
+  if (!cause_) cause_ = stop_.commit() ? cause : stop_.cause();
+}
+
+std::optional<error> item_queue::outcome() noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!cause_ && stop_.commit()) return std::nullopt;
+  const error cause = cause_ ? *cause_ : stop_.cause();
+  return error_or_out_of_memory([&] {
+    return error(cause.code(),
+                 std::string(cause.what()) + "; the first " + std::to_string(items_done()) +
+                     " of its " + std::to_string(starts_.back()) + " items are done",
+                 {.driver_status = cause.driver_status(), .cause = cause.cause()});
+  });
+}
+
+}  // namespace sluice::detail

@@ -1,0 +1,322 @@
+// for_each_item() on the host back end.
+
+#include <atomic>
+#include <memory>
+#include <stdexcept>
+#include <thread>
+
+#include "support/scripted_driver.hpp"
+#include "transfer/item_checks.hpp"
+
+namespace sluice::testing {
+namespace {
+
+/// Transforms its item, and first passes the gate if the item begins with `mark`.
+struct held_at_mark {
+  static constexpr std::uint32_t mark = 0xFFFFFFFF;
+
+  template <class... Ignored>
+  void operator()(lanes threads, span<std::uint32_t> data, Ignored... /*others*/) const {
+    if (data[0] == mark) held_by->pass();
+    transform_batch()(threads, data);
+  }
+
+  gate* held_by;
+};
+
+/// Items that make some dozens of batches on a runtime with these options.
+class items : public ::testing::Test {
+ protected:
+  static runtime_options small_slabs() {
+    return {.back_end = back_end::host, .streams = 4, .staging_bytes = 256 << 10};
+  }
+
+  void mark(std::size_t index) { before_[index][0] = items_[index][0] = held_at_mark::mark; }
+  future<void> start(runtime& gpu, const job_options& options = job_options()) {
+    return for_each_item(gpu, options, batched(held_at_mark{&held_}), inout_each(items_));
+  }
+
+  /// The first `done` are transformed. Each later one is untouched, or if `may_be_done`
+  /// transformed.
+  void expect_done(std::size_t done, bool may_be_done) const {
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      const bool is_done = items_[i] == all_transformed(before_[i]);
+      ASSERT_TRUE(i < done ? is_done : items_[i] == before_[i] || (may_be_done && is_done)) << i;
+    }
+  }
+
+  gate held_;
+  std::vector<words> before_ = sample_items(2000, 200, 300);
+  std::vector<words> items_ = before_;
+};
+
+TEST_F(items, may_be_of_any_number_and_size) {
+  runtime gpu(on_host());
+  check_items_of_any_number_and_size(gpu);
+}
+
+TEST_F(items, may_write_to_device_memory) {
+  runtime gpu(on_host());
+  check_items_that_write_to_device_memory(gpu);
+}
+
+TEST_F(items, make_do_with_a_small_budget_one_stream_and_two_threads) {
+  for (const wait_mode wait : {wait_mode::adaptive, wait_mode::spin, wait_mode::sleep}) {
+    runtime gpu({.back_end = back_end::host,
+                 .device_budget_bytes = 2 << 20,
+                 .streams = 1,
+                 .workers = 1,
+                 .max_threads = 2,
+                 .wait = wait});
+    check_mixed_items(gpu, 500, 500, 500);
+    EXPECT_TRUE(holds_nothing(gpu));
+  }
+}
+
+TEST_F(items, are_one_job_of_several_launches) {
+  runtime gpu(small_slabs());
+  start(gpu).get();
+  expect_done(items_.size(), false);
+  EXPECT_EQ(gpu.statistics().jobs_succeeded, 1U);
+  EXPECT_GT(gpu.statistics().dispatches, 10U);
+  EXPECT_LT(gpu.statistics().dispatches, 100U);
+}
+
+TEST_F(items, run_from_several_threads_beside_other_jobs) {
+  runtime gpu(small_slabs());
+  std::vector<std::jthread> threads(3);
+  for (std::jthread& each : threads) {
+    each = std::jthread([&] {
+      auto other = gpu.submit(batched(transform_batch()), inout(sample_words(50)));
+      check_mixed_items(gpu, 700, 400, 400);
+      EXPECT_EQ(other.get(), all_transformed(sample_words(50)));
+    });
+  }
+  threads.clear();
+  EXPECT_TRUE(holds_nothing(gpu));
+}
+
+TEST_F(items, are_read_only_after_the_jobs_that_they_depend_on) {
+  runtime gpu(small_slabs());
+  gate first;
+  auto earlier = gpu.submit(transform_on_host{&first}, inout(items_[7]));
+  auto job = start(gpu, job_options().after(earlier.handle()));
+  first.await_arrivals(1);
+  EXPECT_EQ(items_done(job.handle()), 0U);
+  first.open();
+  job.get();
+  EXPECT_EQ(items_[7], all_transformed(all_transformed(before_[7])));
+}
+
+TEST_F(items, a_job_function_that_holds_the_only_stream_may_wait_for_them) {
+  runtime_options options = small_slabs();
+  options.streams = 1;
+  runtime gpu(options);
+  gpu.submit([&](job_context /*job*/) { start(gpu).get(); }).get();
+  expect_done(items_.size(), false);
+}
+
+TEST_F(items, bad_input_fails_before_any_item_is_touched) {
+  runtime gpu({.back_end = back_end::host, .device_budget_bytes = 8 << 20});
+  const auto kernel = batched(held_at_mark{&held_});
+  const auto error_with = [&](const auto& second) {
+    return error_of(for_each_item(gpu, kernel, inout_each(items_), second).handle());
+  };
+  const words shorter(3);
+  EXPECT_TRUE(is_error(error_with(in_each(shorter)), errc::invalid_argument,
+                       "argument 1 has 2000 items, and argument 2 has 3"));
+  EXPECT_TRUE(is_error(error_with(in(shorter)), errc::invalid_argument,
+                       "argument 2 is common to all items"));
+  std::vector<std::span<const char>> ranges(items_.size());
+  const char* volatile nowhere = nullptr;
+  ranges[1999] = {nowhere, 1};
+  EXPECT_TRUE(is_error(error_with(in_each(ranges)), errc::invalid_argument,
+                       "index 1999 of argument 2 is a null pointer"));
+  const std::vector<char> large(5 << 20);
+  ranges[1999] = large;
+  EXPECT_TRUE(is_error(error_with(in_each(ranges)), errc::too_large));
+  const auto odd =
+      for_each_item(gpu, batched(transform_batch(), {.lanes = 33}), inout_each(items_));
+  EXPECT_TRUE(is_error(error_of(odd.handle()), errc::invalid_argument,
+                       "items_test.cpp:" + std::to_string(odd.handle().record().site.line)));
+  expect_done(0, false);
+  EXPECT_TRUE(holds_nothing(gpu));
+  EXPECT_TRUE(is_error(error_from([&] { items_done(gpu.submit(do_nothing()).handle()); }),
+                       errc::invalid_argument, "only for_each_item"));
+}
+
+/// Does on the host what the GPU's batch kernel does with mapped memory.
+template <class Entry>
+void launch_as_on_gpu(const detail::batch_launch& batch) {
+  ASSERT_NE(batch.pinned, nullptr);
+  const auto copy = [](std::byte* to, const std::byte* from, detail::slab_extent part) {
+    std::copy_n(from + part.offset, part.bytes, to + part.offset);
+  };
+  // Backwards, since blocks run in any order.
+  for (unsigned block = batch.jobs; block-- > 0;) {
+    const Entry entry = static_cast<const Entry*>(batch.table)[block];
+    copy(batch.device, batch.pinned, entry.placement.in);
+    copy(batch.device, batch.pinned, entry.placement.inout);
+    entry.call(lanes(nullptr, 0));
+    copy(batch.pinned, batch.device, entry.placement.inout);
+    copy(batch.pinned - entry.placement.outputs_moved_by, batch.device, entry.placement.out);
+  }
+}
+
+struct split_item {
+  void operator()(lanes threads, span<std::uint32_t> low, span<const std::uint32_t> from,
+                  span<std::uint32_t> changed, span<std::uint32_t> high) const {
+    std::fill(low.begin(), low.end(), from[0]);
+    std::fill(high.begin(), high.end(), from[from.size() - 1]);
+    transform_batch()(threads, changed);
+  }
+};
+
+TEST_F(items, on_mapped_memory_need_no_copy_by_the_driver) {
+  const auto driver = std::make_shared<scripted_driver>();
+  driver->reported.device.back_end = back_end::cuda;
+  runtime gpu(small_slabs(), driver);
+  // Some items' outputs fit over their inputs, and others' do not.
+  const std::vector<words> from = sample_items(items_.size(), 1, 1200);
+  std::vector<words> low = sample_items(items_.size(), 0, 700);
+  std::vector<words> high = sample_items(items_.size(), 1, 500);
+  const auto make_order = [](const auto&... lists) {
+    using source = detail::typed_item_source<split_item, std::decay_t<decltype(lists)>...>;
+    using entry =
+        detail::batch_entry<split_item, detail::view_of<std::decay_t<decltype(lists)>>...>;
+    detail::item_order order = source::order(batched(split_item()), lists...);
+    order.kind.launch_batch = &launch_as_on_gpu<entry>;
+    return order;
+  };
+  detail::job* const record = detail::new_item_job(
+      job_options(), make_order(out_each(low), in_each(from), inout_each(items_), out_each(high)));
+  const long copies = driver->copies;
+  ASSERT_EQ(code_of(detail::submit_job(gpu, record)), std::nullopt);
+  EXPECT_EQ(driver->copies, copies);
+  expect_done(items_.size(), false);
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    ASSERT_EQ(low[i], words(low[i].size(), from[i].front()));
+    ASSERT_EQ(high[i], words(high[i].size(), from[i].back()));
+  }
+}
+
+/// One thread takes the batches, so none goes on while another is held.
+class items_in_turn : public items {
+ protected:
+  static runtime_options one_thread() {
+    runtime_options options = small_slabs();
+    options.transfer_threads = 1;
+    return options;
+  }
+};
+
+TEST_F(items_in_turn, a_cancellation_leaves_the_first_done_and_the_rest_untouched) {
+  runtime gpu(one_thread());
+  mark(600);
+  auto job = start(gpu);
+  held_.await_arrivals(1);
+  EXPECT_LE(items_done(job.handle()), 600U);
+  EXPECT_TRUE(job.cancel());
+  held_.open();
+  const std::optional<error> failure = error_of(job.handle());
+  const std::size_t done = items_done(job.handle());
+  EXPECT_TRUE(is_error(failure, errc::cancelled,
+                       "the first " + std::to_string(done) + " of its 2000 items are done"));
+  EXPECT_GT(done, 600U);
+  EXPECT_LT(done, 1000U);
+  expect_done(done, false);
+  EXPECT_TRUE(holds_nothing(gpu));
+}
+
+TEST_F(items_in_turn, cannot_be_cancelled_once_the_last_batch_has_begun) {
+  runtime gpu(one_thread());
+  mark(1999);
+  auto job = start(gpu);
+  held_.await_arrivals(1);
+  EXPECT_FALSE(job.cancel());
+  held_.open();
+  job.get();
+  expect_done(items_.size(), false);
+}
+
+TEST_F(items_in_turn, a_shutdown_that_runs_out_of_time_ends_the_job_and_keeps_its_memory) {
+  runtime gpu(one_thread());
+  mark(600);
+  auto job = start(gpu);
+  held_.await_arrivals(1);
+  EXPECT_FALSE(gpu.shutdown(shutdown_mode::drain, std::chrono::seconds(0)));
+  EXPECT_TRUE(is_error(error_of(job.handle()), errc::deadline_exceeded, "shutdown"));
+  EXPECT_FALSE(holds_nothing(gpu));
+  const std::size_t done = items_done(job.handle());
+  held_.open();
+  EXPECT_TRUE(eventually([&] { return bool(holds_nothing(gpu)); }));
+  expect_done(done, false);
+}
+
+TEST_F(items_in_turn, such_a_shutdown_waits_for_a_kernel_that_writes_the_callers_device_memory) {
+  const auto driver = std::make_shared<scripted_driver>();
+  runtime gpu(one_thread(), driver);
+  device_buffer<int> written(gpu, 1);
+  mark(0);
+  auto job = for_each_item(gpu, batched(held_at_mark{&held_}), inout_each(items_), out(written));
+  held_.await_arrivals(1);
+  EXPECT_FALSE(gpu.shutdown(shutdown_mode::drain, std::chrono::seconds(0)));
+  const long seen = driver->queries;
+  EXPECT_TRUE(eventually([&] { return driver->queries > seen + 100; }));
+  EXPECT_FALSE(job.is_done());
+  held_.open();
+  EXPECT_EQ(code_of(job.handle()), errc::deadline_exceeded);
+}
+
+TEST_F(items_in_turn, a_fault_names_the_job) {
+  const auto driver = std::make_shared<scripted_driver>();
+  runtime gpu(one_thread(), driver);
+  mark(600);
+  auto job = start(gpu, job_options("tokens"));
+  held_.await_arrivals(1);
+  driver->poison();
+  held_.open();
+  EXPECT_TRUE(is_error(error_of(job.handle()), errc::device_lost, "items are done"));
+  EXPECT_TRUE(is_error(gpu.health(), errc::device_lost, "running at the time: job \"tokens\""));
+  EXPECT_LE(items_done(job.handle()), 600U);
+  expect_done(items_done(job.handle()), false);
+}
+
+TEST_F(items, a_kernel_that_throws_fails_the_job_and_leaves_no_item_half_done) {
+  runtime gpu(small_slabs());
+  mark(900);
+  const auto kernel = [](lanes threads, span<std::uint32_t> data) {
+    if (data[0] == held_at_mark::mark) throw std::runtime_error("a marked item");
+    transform_batch()(threads, data);
+  };
+  const auto job = for_each_item(gpu, batched(kernel), inout_each(items_));
+  EXPECT_TRUE(is_error(error_of(job.handle()), errc::job_threw, "a marked item"));
+  EXPECT_GT(items_done(job.handle()), 700U);
+  EXPECT_LE(items_done(job.handle()), 900U);
+  expect_done(items_done(job.handle()), true);
+  EXPECT_TRUE(holds_nothing(gpu));
+}
+
+TEST_F(items, a_driver_call_that_fails_ends_the_job_and_no_other) {
+  for (const std::string_view failing : {"copy", "enqueue_on_host", "query"}) {
+    for (const int due : {1, 2, 9}) {
+      std::atomic<int> calls{0};
+      const auto driver = std::make_shared<scripted_driver>([&](std::string_view call) {
+        return call == failing && ++calls == due ? detail::status::invalid_value
+                                                 : detail::status::ok;
+      });
+      runtime gpu(small_slabs(), driver);
+      calls = 0;
+      items_ = before_;
+      const auto job = start(gpu);
+      EXPECT_TRUE(is_error(error_of(job.handle()), errc::driver_error, "items are done"));
+      expect_done(items_done(job.handle()), true);
+      EXPECT_TRUE(holds_nothing(gpu));
+      check_mixed_items(gpu, 10, 10, 10);
+      EXPECT_EQ(driver->unbound_calls, 0);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace sluice::testing
