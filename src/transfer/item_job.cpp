@@ -1,16 +1,12 @@
-// The job behind for_each_item(): its checks, its memory and its runners.
+#include "transfer/item_job.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "copy/staging_pool.hpp"
 #include "jobs/admission/job_checks.hpp"
 #include "sluice/items.hpp"
-#include "transfer/item_runner.hpp"
 
 namespace sluice {
 namespace detail {
@@ -40,65 +36,100 @@ item_limits limits_of(scheduler& owner) {
                     share(limit.pinned_bytes, used.pinned_bytes)})};
 }
 
-class item_job final : public item_job_base {
- public:
-  item_job(const job_options& options, item_order order)
-      : item_job_base(options),
-        work_(std::make_shared<item_work>(item_work{std::move(order)})),
-        described_(work_->order.arguments) {
-    borrows = true;
-    // Two more, for the slabs.
-    described_.resize(described_.size() + 2);
-    arguments = described_;
-  }
-
-  void describe() override {
-    const item_order& order = work_->order;
-    check_batch(owner->device(), order.kind, order.shape);
-    check_common_arguments(order.arguments);
-    item_plan plan = plan_items(order, limits_of(*owner));
-    described_.end()[-2] = {nullptr, plan.bytes(), access::out, place::pinned, true};
-    described_.end()[-1] = {nullptr, plan.bytes(), access::out, place::device, true};
-    work_->slab_bytes = plan.slab_bytes;
-    runners_.resize(plan.runners);
-    queue.open(std::move(plan.starts));
-  }
-
-  void provide(output_source& source) override {
-    if (runners_.empty()) return;
-    work_->pinned = source.take(memory_kind::pinned, described_.back().bytes);
-    work_->device = source.take(memory_kind::device, described_.back().bytes);
-    for (std::size_t i = 0; i < runners_.size(); ++i) {
-      runners_[i] = std::make_unique<item_runner>(*this, work_, i);
-    }
-  }
-
-  void begin() noexcept override {
-    // One more, for this loop.
-    active_ = runners_.size() + 1;
-    for (std::unique_ptr<item_runner>& each : runners_) item_runner::start(std::move(each));
-    leave();
-  }
-
-  bool interrupt(errc reason) noexcept override { return queue.stop(reason); }
-
-  void leave() noexcept override {
-    if (active_.fetch_sub(1, std::memory_order_acq_rel) == 1) end(queue.outcome());
-  }
-
-  void conclude(bool /*succeeded*/) noexcept override {
-    runners_.clear();
-    work_.reset();
-  }
-
- private:
-  std::shared_ptr<item_work> work_;
-  std::vector<argument> described_;
-  std::vector<std::unique_ptr<item_runner>> runners_;  // Until they start.
-  std::atomic<std::size_t> active_{0};
-};
-
 }  // namespace
+
+item_job::item_job(const job_options& options, item_order order)
+    : custom_job(options),
+      work_(std::make_shared<item_work>(item_work{std::move(order)})),
+      described_(work_->order.arguments) {
+  borrows = true;
+  // Two more, for the slabs.
+  described_.resize(described_.size() + 2);
+  arguments = described_;
+}
+
+void item_job::describe() {
+  const item_order& order = work_->order;
+  check_batch(owner->device(), order.kind, order.shape);
+  check_common_arguments(order.arguments);
+  item_plan plan = plan_items(order, limits_of(*owner));
+  described_.end()[-2] = {nullptr, plan.bytes(), access::out, place::pinned, true};
+  described_.end()[-1] = {nullptr, plan.bytes(), access::out, place::device, true};
+  work_->slab_bytes = plan.slab_bytes;
+  runner_count_ = plan.runners;
+  queue.open(std::move(plan.starts));
+}
+
+void item_job::provide(output_source& source) {
+  if (runner_count_ == 0) return;
+  work_->pinned = source.take(memory_kind::pinned, described_.back().bytes);
+  work_->device = source.take(memory_kind::device, described_.back().bytes);
+  const std::lock_guard lock(mutex_);
+  while (runners_.size() < runner_count_) runners_.emplace_back(*this);
+}
+
+void item_job::begin() noexcept {
+  // One more, for this loop.
+  active_ = runners_.size() + 1;
+  for (std::size_t i = 0; i < runners_.size(); ++i) runners_[i].start(work_, i);
+  count_down();
+}
+
+void item_job::conclude(bool /*succeeded*/) noexcept { work_.reset(); }
+
+bool item_job::interrupt(errc reason) noexcept {
+  // Without one, the job has ended and the workers are gone.
+  const shutdown_token token = owner->shutdown().token();
+  if (!token || !queue.stop(reason)) return false;
+  release_waiting_runners();
+  return true;
+}
+
+void item_job::promote(unsigned to_nesting) noexcept {
+  const std::lock_guard lock(mutex_);
+  for (item_runner& each : runners_) each.promote(to_nesting);
+}
+
+bool item_job::serve() noexcept {
+  if (active_ == 0) return false;
+  return std::ranges::count_if(runners_, &item_runner::serve) != 0;
+}
+
+item_job::stream_answer item_job::ask_for_stream(stream_claim& claim) {
+  const std::lock_guard lock(mutex_);
+  // The pool gives no stream only once the runtime is cancelling, and then no batch is left.
+  while (has_batch_left()) {
+    if (!owner->dispatching().streams().acquire(claim, nesting.load(std::memory_order_relaxed))) {
+      return stream_answer::queued;
+    }
+    if (claim.slot() != nullptr) return stream_answer::granted;
+  }
+  return stream_answer::no_batch_left;
+}
+
+std::optional<item_queue::entry> item_job::take_batch() {
+  return has_batch_left() ? queue.take() : std::nullopt;
+}
+
+bool item_job::has_batch_left() {
+  if (deadline != never && clock::now() >= deadline) queue.stop(errc::deadline_exceeded);
+  if (const std::optional<error> cause = owner->shutdown().cancellation()) queue.cut_short(*cause);
+  return queue.has_more();
+}
+
+void item_job::release_waiting_runners() noexcept {
+  const std::lock_guard lock(mutex_);
+  for (item_runner& each : runners_) each.stop_waiting();
+}
+
+void item_job::leave() noexcept {
+  release_waiting_runners();
+  count_down();
+}
+
+void item_job::count_down() noexcept {
+  if (active_.fetch_sub(1, std::memory_order_acq_rel) == 1) end(queue.outcome());
+}
 
 job* new_item_job(const job_options& options, item_order order) {
   return new item_job(options, std::move(order));
@@ -107,7 +138,7 @@ job* new_item_job(const job_options& options, item_order order) {
 }  // namespace detail
 
 std::size_t items_done(const job_handle& job) {
-  const auto* const known = dynamic_cast<const detail::item_job_base*>(&job.record());
+  const auto* const known = dynamic_cast<const detail::item_job*>(&job.record());
   if (known == nullptr) throw error(errc::invalid_argument, "only for_each_item() has items");
   return known->queue.items_done();
 }

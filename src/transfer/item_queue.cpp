@@ -12,11 +12,19 @@ void item_queue::open(std::vector<std::size_t> starts) {
   is_finished_.assign(starts_.size() - 1, false);
 }
 
+bool item_queue::is_open() const {
+  return !cause_ && next_ != is_finished_.size() && !stop_.is_requested();
+}
+
+bool item_queue::has_more() {
+  const std::lock_guard lock(mutex_);
+  return is_open();
+}
+
 std::optional<item_queue::entry> item_queue::take() {
   const std::lock_guard lock(mutex_);
-  if (cause_ || next_ == is_finished_.size()) return std::nullopt;
   const bool is_last = next_ + 1 == is_finished_.size();
-  if (is_last ? !stop_.commit() : stop_.is_requested()) return std::nullopt;
+  if (!is_open() || (is_last && !stop_.commit())) return std::nullopt;
   const std::size_t index = next_++;
   return entry{index, starts_[index], starts_[index + 1] - starts_[index]};
 }
@@ -30,6 +38,15 @@ void item_queue::finish(const entry& batch) {
 
 void item_queue::fail(const error& cause) {
   const std::lock_guard lock(mutex_);
+  set_cause(cause);
+}
+
+void item_queue::cut_short(const error& cause) {
+  const std::lock_guard lock(mutex_);
+  if (is_open()) set_cause(cause);
+}
+
+void item_queue::set_cause(const error& cause) {
   // So that a later stop() promises nothing, and an earlier one keeps its promise.
   if (!cause_) cause_ = stop_.commit() ? cause : stop_.cause();
 }

@@ -24,11 +24,14 @@ class item_queue {
   /// `starts` is that of an item_plan.
   void open(std::vector<std::size_t> starts);
 
-  /// Nothing once all have been taken, or after a stop or a failure.
+  /// False for good once all have been taken, or after a stop or a failure.
+  bool has_more();
   std::optional<entry> take();
   void finish(const entry& batch);
   /// The first cause stays.
   void fail(const error& cause);
+  /// The same, unless all batches have been taken.
+  void cut_short(const error& cause);
   /// Returns whether a batch will be left out.
   bool stop(errc reason) { return stop_.request(reason); }
 
@@ -38,6 +41,10 @@ class item_queue {
   std::optional<error> outcome() noexcept;
 
  private:
+  // These need the lock.
+  bool is_open() const;
+  void set_cause(const error& cause);
+
   stop_switch stop_;
   std::atomic<std::size_t> items_done_{0};
   std::vector<std::size_t> starts_;

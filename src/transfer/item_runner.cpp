@@ -1,6 +1,7 @@
 #include "transfer/item_runner.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "driver/checked_calls.hpp"
@@ -8,21 +9,35 @@
 #include "executor/wake_policy.hpp"
 #include "system/failure.hpp"
 #include "system/threads.hpp"
+#include "transfer/item_job.hpp"
 
 namespace sluice::detail {
 namespace {
 
-// A runner that works for long counts as blocked, so other tasks get other threads. In case there
-// are no more to be had, it goes to the back of the line this often.
-constexpr duration longest_turn = std::chrono::milliseconds(5);
+// To park a runner and get a worker for it again takes about as long.
+constexpr duration longest_spin = std::chrono::microseconds(100);
 
-item_batch batch_in(scheduler& owner, const item_work& work, std::size_t slab) {
-  const auto part_of = [&](const block& all) {
-    return static_cast<std::byte*>(all.memory.get()) + slab * work.slab_bytes;
-  };
-  return {
-      owner.device(), work.order, {part_of(work.pinned), part_of(work.device), work.slab_bytes}};
-}
+/// The time for which a runner keeps its worker. One that keeps it long counts as blocked, and so
+/// other tasks get other threads. Beyond one runner for each core that would only add threads, so
+/// the further ones go to the back of the line after each batch.
+class runner_turn {
+ public:
+  explicit runner_turn(unsigned cores)
+      : ends_at_(taken.fetch_add(1, std::memory_order_relaxed) < cores ? clock::now() + longest
+                                                                       : at_once) {}
+  runner_turn(const runner_turn&) = delete;
+  runner_turn& operator=(const runner_turn&) = delete;
+  ~runner_turn() { taken.fetch_sub(1, std::memory_order_relaxed); }
+
+  bool is_over() const { return clock::now() >= ends_at_; }
+
+ private:
+  // In case the pool can have no more threads.
+  static constexpr duration longest = std::chrono::milliseconds(5);
+  static inline std::atomic<unsigned> taken{0};
+
+  const instant ends_at_;
+};
 
 // The caller may free or read such memory once the future ends.
 bool is_exposed(const argument& each) {
@@ -31,40 +46,59 @@ bool is_exposed(const argument& each) {
 
 }  // namespace
 
-item_runner::item_runner(item_job_base& of, std::shared_ptr<const item_work> work,
-                         std::size_t index)
-    : job_(of),
-      owner_(*of.owner),
-      work_(std::move(work)),
-      slots_{slot{batch_in(owner_, *work_, 2 * index)},
-             slot{batch_in(owner_, *work_, 2 * index + 1)}} {
+item_runner::item_runner(item_job& of)
+    : job_(of), owner_(*of.owner), streams_(owner_.dispatching().streams()), stream_(*this, &of) {
   urgency = of.urgency;
 }
 
-void item_runner::start(std::unique_ptr<item_runner> runner) noexcept {
-  item_runner& self = *runner.release();
-  self.kept_ = share(self.job_);
-  self.token_ = self.owner_.shutdown().token();
-  self.owner_.workers().post(self);
+void item_runner::start(std::shared_ptr<const item_work> work, std::size_t index) noexcept {
+  kept_ = share(job_);
+  token_ = owner_.shutdown().token();
+  work_ = std::move(work);
+  std::size_t offset = index * slabs_for_each_runner * work_->slab_bytes;
+  for (slot* const each : {&even_, &odd_}) {
+    const auto part_of = [&](const block& all) {
+      return static_cast<std::byte*>(all.memory.get()) + offset;
+    };
+    const item_batch::slab own{part_of(work_->pinned), part_of(work_->device), work_->slab_bytes};
+    each->batch.emplace(owner_.device(), work_->order, own);
+    offset += own.bytes;
+  }
+  owner_.workers().post(*this);
+}
+
+void item_runner::promote(unsigned nesting) noexcept { streams_.promote(stream_, nesting); }
+
+void item_runner::stop_waiting() noexcept {
+  if (streams_.withdraw(stream_, [] { return true; })) owner_.workers().post(*this);
+}
+
+bool item_runner::serve() noexcept {
+  const bound_thread bound(owner_.device().driver());
+  if (!owner_.workers().withdraw(*this)) return false;
+  // The job would take the blame for this thread's error, and the thread would lose it.
+  const bool may_work = !owner_.device().on_gpu() || work_->order.kind.peek_last_error() == 0;
+  owner_.workers().schedule(*this, may_work ? work() : next_step::work());
+  return may_work;
 }
 
 next_step item_runner::work() noexcept {
   // A callback may have left another device current on this thread.
   const bound_thread bound(owner_.device().driver());
-  const instant turn_ends = clock::now() + longest_turn;
+  const runner_turn turn(owner_.cores());
   do {
-    if (filled_ == nullptr && ended_ == nullptr) fill_next();
-    if (running_ != nullptr && !ends_soon()) return next_step::poll_at(next_poll(clock::now()));
-    if (filled_ != nullptr) {
-      // Nested, since a job function may be waiting for this job, and cannot see its claims.
-      const unsigned nesting = std::max(job_.nesting.load(std::memory_order_relaxed), 1U);
-      if (!owner_.dispatching().streams().acquire(stream_, nesting)) return next_step::gone();
-      launch();
-    } else if (ended_ == nullptr) {
-      return retire();
+    if (stream_.slot() == nullptr) {
+      const item_job::stream_answer answer = job_.ask_for_stream(stream_);
+      if (answer == item_job::stream_answer::queued) return next_step::gone();
+      if (answer == item_job::stream_answer::no_batch_left) return retire();
     }
+    // With no batch filled, it gives up the stream once the running one has ended.
+    const bool has_free_slot = filled_ == nullptr && ended_ == nullptr;
+    if (has_free_slot && (running_ == nullptr || streams_.waiting() == 0)) fill_next();
+    if (running_ != nullptr && !ends_soon()) return next_step::poll_at(next_poll(clock::now()));
+    filled_ != nullptr ? launch() : streams_.release(stream_);
     if (ended_ != nullptr) finish(*std::exchange(ended_, nullptr));
-  } while (clock::now() < turn_ends);
+  } while (!turn.is_over());
   return next_step::work();
 }
 
@@ -75,25 +109,22 @@ next_step item_runner::poll(instant now) noexcept {
 }
 
 void item_runner::fill_next() {
-  const std::optional<item_queue::entry> next = job_.queue.take();
+  const std::optional<item_queue::entry> next = job_.take_batch();
   if (!next) return;
-  filled_ = &slots_[running_ == slots_.data() ? 1 : 0];
+  filled_ = running_ == &even_ ? &odd_ : &even_;
   filled_->items = *next;
-  filled_->batch.fill(next->first, next->count);
+  filled_->batch->fill(next->first, next->count);
 }
 
 void item_runner::launch() {
-  slot& next = *std::exchange(filled_, nullptr);
-  if (stream_.slot() == nullptr) return job_.queue.fail(*owner_.shutdown().cancellation());
+  running_ = std::exchange(filled_, nullptr);
   owner_.dispatching().count_launch();
-  next.batch.launch(stream_.slot()->stream, job_.name);
-  running_ = &next;
-  enqueued_at_ = clock::now();
+  running_->batch->launch(stream_.slot()->stream, job_.name);
 }
 
 bool item_runner::has_ended(instant now) {
   device_context& device = owner_.device();
-  item_batch& batch = running_->batch;
+  item_batch& batch = *running_->batch;
   const status result = device.driver().query(stream_.slot()->stream);
   if (result == status::not_ready) {
     failed_queries_ = 0;
@@ -107,18 +138,18 @@ bool item_runner::has_ended(instant now) {
   // A query can succeed although its kernel has faulted, if another thread is told first.
   if (device.is_lost()) batch.fail(device.loss());
   if (batch.enqueue_downloads(stream_.slot()->stream)) {
-    enqueued_at_ = now;
+    waiting_since_ = now;
     return false;
   }
-  owner_.dispatching().streams().release(stream_);
   ended_ = std::exchange(running_, nullptr);
   return true;
 }
 
 bool item_runner::ends_soon() {
   const bool may_spin = owner_.options().wait != wait_mode::sleep;
-  const instant limit = clock::now() + (may_spin ? tuning::spin_window : duration::zero());
-  for (instant now = clock::now(); !has_ended(now); now = clock::now()) {
+  waiting_since_ = clock::now();
+  const instant limit = waiting_since_ + (may_spin ? longest_spin : duration::zero());
+  for (instant now = waiting_since_; !has_ended(now); now = clock::now()) {
     if (now >= limit || failed_queries_ != 0) return false;
     relax();
   }
@@ -127,7 +158,7 @@ bool item_runner::ends_soon() {
 
 instant item_runner::next_poll(instant now) const {
   if (failed_queries_ != 0) return now + tuning::least_poll_delay * failed_queries_;
-  return now + poll_delay(now - enqueued_at_, {.mode = owner_.options().wait});
+  return now + poll_delay(now - waiting_since_, {.mode = owner_.options().wait});
 }
 
 void item_runner::abandon() {
@@ -135,26 +166,27 @@ void item_runner::abandon() {
   const error cause =
       make_error(errc::deadline_exceeded, "it was still running when the shutdown ran out of time");
   job_.queue.fail(cause);
-  running_->batch.fail(cause);
+  running_->batch->fail(cause);
   filled_ = nullptr;
   has_left_ = std::ranges::none_of(work_->order.arguments, is_exposed);
   if (has_left_) job_.leave();
 }
 
 void item_runner::finish(slot& ended) {
-  if (const std::optional<error>& cause = ended.batch.failure()) return job_.queue.fail(*cause);
-  ended.batch.drain();
+  if (const std::optional<error>& cause = ended.batch->failure()) return job_.queue.fail(*cause);
+  ended.batch->drain();
   job_.queue.finish(ended.items);
 }
 
 // Its share of the memory goes first, so that whoever waits for the job finds the budget free.
 next_step item_runner::retire() {
-  // In this order, since the job keeps the token's gate alive.
+  // In this order, since the job keeps this runner and the token's gate alive.
   const job_handle kept = std::move(kept_);
   const shutdown_token token = std::move(token_);
-  item_job_base* const unaware = has_left_ ? nullptr : &job_;
-  delete this;
-  if (unaware != nullptr) unaware->leave();
+  even_.batch.reset();
+  odd_.batch.reset();
+  work_.reset();
+  if (!has_left_) job_.leave();
   return next_step::gone();
 }
 

@@ -1,15 +1,16 @@
 #pragma once
 
-#include <array>
 #include <memory>
+#include <optional>
 
-#include "jobs/dispatch/custom_job.hpp"
 #include "jobs/scheduler.hpp"
 #include "transfer/item_batch.hpp"
 #include "transfer/item_plan.hpp"
 #include "transfer/item_queue.hpp"
 
 namespace sluice::detail {
+
+class item_job;
 
 /// What the runners of one for_each_item() share. It lasts as long as the GPU may use any of it.
 struct item_work {
@@ -19,32 +20,31 @@ struct item_work {
   std::size_t slab_bytes = 0;
 };
 
-/// The job that runners belong to.
-class item_job_base : public custom_job {
- public:
-  using custom_job::custom_job;
-
-  /// Each runner calls it once, when it will touch the items no more.
-  virtual void leave() noexcept = 0;
-
-  item_queue queue;
-};
-
-/// Takes batches from the queue until that has none. While the GPU works on one, it copies out the
+/// Takes its job's batches until there are none. While the GPU works on one, it copies out the
 /// batch before and fills that slab with the batch after. As long as the GPU keeps up, one worker
-/// does all that and wakes no other, and the slabs stay in its core's cache (expert.tiny).
+/// does all that and wakes no other, and the slabs stay in its core's cache.
+///
+/// It takes a batch only while it has a stream, so that every batch that is taken is launched.
 class item_runner final : private task {
  public:
-  /// It uses the `index`th pair of slabs.
-  item_runner(item_job_base& of, std::shared_ptr<const item_work> work, std::size_t index);
+  explicit item_runner(item_job& of);
 
-  /// The caller holds a shutdown token. The runner deletes itself in the end.
-  static void start(std::unique_ptr<item_runner> runner) noexcept;
+  /// It will use the `index`th pair of slabs. The caller holds a shutdown token.
+  void start(std::shared_ptr<const item_work> work, std::size_t index) noexcept;
+
+  // Any thread may call these, at any time.
+
+  /// As stream_pool::promote().
+  void promote(unsigned nesting) noexcept;
+  /// Has it look again whether it needs a stream, if it waits for one.
+  void stop_waiting() noexcept;
+  /// Takes one turn on the calling thread, if it is parked. Returns whether it was.
+  bool serve() noexcept;
 
  private:
   struct slot {
-    item_batch batch;
-    item_queue::entry items{};
+    std::optional<item_batch> batch;
+    item_queue::entry items;
   };
 
   next_step work() noexcept override;
@@ -52,7 +52,6 @@ class item_runner final : private task {
 
   void fill_next();
   void launch();
-  /// Asks the driver, and gives up the stream if the running batch has ended.
   bool has_ended(instant now);
   bool ends_soon();
   instant next_poll(instant now) const;
@@ -60,19 +59,22 @@ class item_runner final : private task {
   void finish(slot& ended);
   next_step retire();
 
-  item_job_base& job_;
+  item_job& job_;
   scheduler& owner_;
-  const std::shared_ptr<const item_work> work_;
-  std::array<slot, slabs_for_each_runner> slots_;
-  stream_claim stream_{*this, &job_};
+  stream_pool& streams_;
+  stream_claim stream_;
+  // From start() until it retires.
   job_handle kept_;
   shutdown_token token_;
+  std::shared_ptr<const item_work> work_;
+  slot even_;
+  slot odd_;
 
   // A slot goes through these three in turn. Never are all of them set.
   slot* filled_ = nullptr;
   slot* running_ = nullptr;
   slot* ended_ = nullptr;
-  instant enqueued_at_;
+  instant waiting_since_;
   unsigned failed_queries_ = 0;
   bool is_abandoned_ = false;
   bool has_left_ = false;

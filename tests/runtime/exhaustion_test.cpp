@@ -167,6 +167,14 @@ TEST(heap_exhaustion, in_tiles) {
 }
 
 // A job meets this call only if it happens to run long.
+TEST(heap_exhaustion, in_items) {
+  fail_each_allocation([](runtime& gpu) {
+    words items(1500, 1);
+    for_each_item(gpu, batched(transform_batch()), inout_each(items)).get();
+    return items == words(1500, 4);
+  });
+}
+
 TEST(heap_exhaustion, in_recording_the_blocking_event) {
   for (long skipped = 0;; ++skipped) {
     scripted_driver driver;
@@ -248,6 +256,34 @@ TEST(thread_exhaustion, ends_a_job_that_a_function_waits_for_and_no_thread_can_r
   // This thread must not wait, or it would call the function itself and leave the worker free.
   ASSERT_TRUE(eventually([&] { return outer.is_done(); }));
   EXPECT_TRUE(is_error(error_of(outer), errc::no_thread, "a job function waits for it"));
+}
+
+TEST(thread_exhaustion, has_a_function_run_the_items_that_it_waits_for) {
+  runtime gpu({.back_end = back_end::host, .streams = 2, .workers = 1, .transfer_threads = 1});
+  // Starts the threads of both streams.
+  gate both;
+  const std::array held{gpu.submit(hold_on_host{&both}), gpu.submit(hold_on_host{&both})};
+  both.await_arrivals(2);
+  both.open();
+  for (const future<void>& each : held) each.wait();
+
+  const no_more_threads refusing;
+  // Takes every worker that there is, but for the one that must stay free to poll.
+  gate stuck;
+  const std::size_t spare = gpu.statistics().threads - 2;
+  for (std::size_t i = 0; i < spare; ++i) {
+    gpu.submit(batched(transform_batch()), inout(words(1))).then([&](auto) { stuck.pass(); });
+  }
+  stuck.await_arrivals(spare);
+  words items(5000, 1);
+  const auto outer = gpu.submit([&](job_context) {
+    for_each_item(gpu, batched(transform_batch()), inout_each(items)).get();
+  });
+  EXPECT_TRUE(eventually([&] { return outer.is_done(); }));
+  stuck.open();
+  EXPECT_EQ(code_of(outer), std::nullopt);
+  EXPECT_EQ(items, words(5000, 4));
+  gpu.shutdown();
 }
 
 }  // namespace

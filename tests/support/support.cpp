@@ -3,6 +3,8 @@
 #include <chrono>
 #include <thread>
 
+#include "runtime/runtime_state.hpp"
+
 namespace sluice::testing {
 
 runtime_options on_host() { return {.back_end = back_end::host, .streams = 16}; }
@@ -71,11 +73,14 @@ std::optional<errc> code_of(const job_handle& job) {
 
 ::testing::AssertionResult holds_nothing(const runtime& gpu) {
   const runtime_statistics now = gpu.statistics();
-  if (now.jobs_in_flight + now.device.live_bytes + now.pinned.live_bytes == 0) {
+  const detail::demand used = gpu.state().shared->device().limits().current().used;
+  if (used == detail::demand{} && now.device.live_bytes + now.pinned.live_bytes == 0) {
     return ::testing::AssertionSuccess();
   }
-  return ::testing::AssertionFailure() << now.jobs_in_flight << " jobs, " << now.device.live_bytes
-                                       << " device bytes, " << now.pinned.live_bytes << " pinned";
+  return ::testing::AssertionFailure()
+         << used.jobs << " jobs, " << now.device.live_bytes << " device bytes and "
+         << now.pinned.live_bytes << " pinned; the budget has given out " << used.device_bytes
+         << " and " << used.pinned_bytes;
 }
 
 words sample_words(std::size_t count, std::uint32_t seed) {

@@ -51,7 +51,7 @@ std::optional<errc> code_of(const job_handle& job);
 /// Succeeds if `failure` has that code and its message has `text`.
 ::testing::AssertionResult is_error(const std::optional<error>& failure, errc code,
                                     const std::string& text = {});
-/// Succeeds if no job and no byte is in use.
+/// Succeeds if no job and no byte is in use, in the pools or in the budget.
 ::testing::AssertionResult holds_nothing(const runtime& gpu);
 
 words sample_words(std::size_t count, std::uint32_t seed = 1);

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "jobs/scheduler.hpp"
 #include "support/scripted_driver.hpp"
 #include "transfer/item_checks.hpp"
 
@@ -28,7 +29,10 @@ struct held_at_mark {
 class items : public ::testing::Test {
  protected:
   static runtime_options small_slabs() {
-    return {.back_end = back_end::host, .streams = 4, .staging_bytes = 256 << 10};
+    return {.back_end = back_end::host,
+            .streams = 4,
+            .transfer_threads = 2,
+            .staging_bytes = 256 << 10};
   }
 
   void mark(std::size_t index) { before_[index][0] = items_[index][0] = held_at_mark::mark; }
@@ -114,6 +118,84 @@ TEST_F(items, a_job_function_that_holds_the_only_stream_may_wait_for_them) {
   runtime gpu(options);
   gpu.submit([&](job_context /*job*/) { start(gpu).get(); }).get();
   expect_done(items_.size(), false);
+}
+
+TEST_F(items, a_job_function_may_wait_for_them_once_they_wait_for_its_stream) {
+  runtime_options options = small_slabs();
+  options.streams = 1;
+  runtime gpu(options);
+  future<void> job;
+  gate submitted;
+  auto outer = gpu.submit([&](job_context /*job*/) {
+    submitted.pass();
+    job.get();
+  });
+  submitted.await_arrivals(1);
+  job = start(gpu);
+  EXPECT_TRUE(eventually([&] { return gpu.statistics().dispatches_waiting != 0; }));
+  submitted.open();
+  outer.get();
+  expect_done(items_.size(), false);
+}
+
+TEST_F(items, let_other_jobs_have_the_only_stream_between_batches) {
+  runtime_options options = small_slabs();
+  options.streams = 1;
+  runtime gpu(options);
+  mark(0);
+  auto job = start(gpu);
+  held_.await_arrivals(1);
+  const std::size_t other_runners = std::min(job.handle().record().owner->cores(), 2U) - 1;
+  EXPECT_TRUE(eventually([&] { return gpu.statistics().dispatches_waiting == other_runners; }));
+  gate later;
+  const auto other = gpu.submit(hold_on_host{&later});
+  EXPECT_TRUE(eventually([&] { return gpu.statistics().dispatches_waiting > other_runners; }));
+  held_.open();
+  later.await_arrivals(1);
+  EXPECT_FALSE(job.is_done());
+  later.open();
+  job.get();
+  expect_done(items_.size(), false);
+}
+
+TEST_F(items, that_wait_for_a_stream_end_at_a_cancellation_or_deadline) {
+  runtime_options options = small_slabs();
+  options.streams = 1;
+  runtime gpu(options);
+  const auto holder = gpu.submit(hold_on_host{&held_});
+  held_.await_arrivals(1);
+  const auto cancelled = start(gpu);
+  EXPECT_TRUE(eventually([&] { return gpu.statistics().dispatches_waiting != 0; }));
+  EXPECT_TRUE(cancelled.cancel());
+  EXPECT_EQ(code_of(cancelled), errc::cancelled);
+  EXPECT_EQ(code_of(start(gpu, job_options().timeout(std::chrono::milliseconds(5)))),
+            errc::deadline_exceeded);
+  held_.open();
+  holder.wait();
+  items_.resize(3);
+  EXPECT_EQ(code_of(start(gpu, job_options().timeout(std::chrono::seconds(-1)))),
+            errc::deadline_exceeded);
+  expect_done(0, false);
+}
+
+TEST_F(items, a_cancelling_shutdown_leaves_the_first_done_and_the_rest_untouched) {
+  runtime gpu(small_slabs());
+  for (std::size_t i = 600; i < items_.size(); ++i) mark(i);
+  const auto job = start(gpu);
+  held_.await_arrivals(1);
+  const std::jthread closing([&] { gpu.shutdown(shutdown_mode::cancel); });
+  EXPECT_TRUE(eventually([&] { return job.handle().record().owner->shutdown().is_cancelling(); }));
+  held_.open();
+  EXPECT_EQ(code_of(job), errc::cancelled);
+  expect_done(items_done(job), false);
+}
+
+TEST_F(items, one_may_take_nearly_half_the_budget) {
+  runtime gpu({.back_end = back_end::host, .device_budget_bytes = 8 << 20});
+  std::vector<words> large{words(1'000'000, 1)};
+  for_each_item(gpu, batched(transform_batch()), inout_each(large)).get();
+  EXPECT_TRUE(large.front() == words(1'000'000, 4));
+  EXPECT_TRUE(holds_nothing(gpu));
 }
 
 TEST_F(items, bad_input_fails_before_any_item_is_touched) {

@@ -86,7 +86,8 @@ budget_request request_of(const job_kind& kind, std::span<argument> arguments,
   const footprint size = plan_routes(arguments, kind, false);
   return {.wanted = size.alone(),
           .order = order,
-          .kept = size.new_buffers,
+          // A custom job returns nothing: its buffers go when it ends.
+          .kept = kind.form == job_form::custom ? demand{} : size.new_buffers,
           .freed = size.consumed_buffers,
           .spare = {0, kind.history.nested_device_bytes.load(std::memory_order_relaxed),
                     kind.history.nested_pinned_bytes.load(std::memory_order_relaxed)}};

@@ -249,9 +249,7 @@ bool waiting_room::promote(job& awaited, const function_scope& waiter, const dem
       if (&scope->record == &each.record()) return false;
     }
     raise_nesting(each.record(), waiter.inner_nesting());
-    if (dispatch* const found = dispatcher::dispatch_of(each.record())) {
-      found->promote(waiter.inner_nesting());
-    }
+    dispatcher::promote(each.record(), waiter.inner_nesting());
   }
   for (const auto& each : waiting) services_.device.limits().promote(*each, held);
   return true;

@@ -20,6 +20,10 @@ class custom_job : public job_of<void> {
   /// Asks a job that has begun to end early, for errc::cancelled or deadline_exceeded. Any thread
   /// may call it, even during begin() or after end(). Returns whether it will.
   virtual bool interrupt(errc /*reason*/) noexcept { return false; }
+  /// As dispatch::promote() and serve(), for a job function that waits for it. They too may be
+  /// called at any time. serve() is for when no thread can be had.
+  virtual void promote(unsigned /*nesting*/) noexcept {}
+  virtual bool serve() noexcept { return false; }
 
  protected:
   /// Called once it is admitted, perhaps inside submit, so it must be brief. It must see to it

@@ -62,7 +62,7 @@ void dispatcher::place(job& record, demand held) noexcept {
     if (record.kind->form != job_form::custom) {
       try_share(record, true) ? void(held.jobs = 0) : place_alone(record, held);
     } else if (services_.completer.release_claim(record) && start(record)) {
-      held = {};
+      held.jobs = 0;
       static_cast<custom_job&>(record).launch(services_);
     }
   } catch (...) {
@@ -124,7 +124,15 @@ bool dispatcher::stop(job& record, stop_reason reason) noexcept {
   return true;
 }
 
+void dispatcher::promote(job& record, unsigned nesting) noexcept {
+  if (record.kind->form == job_form::custom) static_cast<custom_job&>(record).promote(nesting);
+  if (dispatch* const found = dispatch_of(record)) found->promote(nesting);
+}
+
 bool dispatcher::serve(job& record, bool may_serve_others) {
+  if (record.kind->form == job_form::custom) {
+    return may_serve_others && static_cast<custom_job&>(record).serve();
+  }
   dispatch* const found = dispatch_of(record);
   return found != nullptr && found->serve(record, may_serve_others);
 }

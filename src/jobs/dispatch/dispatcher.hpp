@@ -27,7 +27,10 @@ class dispatcher {
   /// custom job that has started is interrupted. Returns whether the job will end so.
   bool stop(job& record, stop_reason reason) noexcept;
 
-  /// As dispatch::serve(), and false if the job has no dispatch.
+  /// As dispatch::promote(), for any job.
+  static void promote(job& record, unsigned nesting) noexcept;
+  /// As dispatch::serve(), and false if the job has no dispatch. A custom job is served only with
+  /// `may_serve_others`.
   static bool serve(job& record, bool may_serve_others = false);
   /// The dispatch that the job has, or had a moment ago, or null.
   static dispatch* dispatch_of(const job& record) {

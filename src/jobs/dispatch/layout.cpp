@@ -48,7 +48,8 @@ demand footprint::alone() const {
 footprint plan_routes(std::span<argument> arguments, const job_kind& kind, bool is_shared) {
   footprint size{.entry_bytes = kind.entry_bytes};
   for (argument& each : arguments) {
-    each.way = route_of(each, is_shared);
+    // A custom job only says what memory it takes, and moves its data itself.
+    each.way = kind.form == job_form::custom ? route::none : route_of(each, is_shared);
     const std::size_t bytes = padded(each.bytes, kind, is_shared);
     if (each.way == route::staged) {
       add_to(by_access(each.mode, size.in_bytes, size.inout_bytes, size.out_bytes), bytes);
