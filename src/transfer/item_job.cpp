@@ -53,6 +53,13 @@ void item_job::describe() {
   check_batch(owner->device(), order.kind, order.shape);
   check_common_arguments(order.arguments);
   item_plan plan = plan_items(order, limits_of(*owner));
+  try {
+    owner->device().memory().check_possible({0, plan.bytes(), plan.bytes()});
+  } catch (const error& impossible) {
+    throw error(impossible.code(), "to have room for two of the item at index " +
+                                       std::to_string(plan.largest_item) + ", " +
+                                       impossible.what());
+  }
   described_.end()[-2] = {nullptr, plan.bytes(), access::out, place::pinned, true};
   described_.end()[-1] = {nullptr, plan.bytes(), access::out, place::device, true};
   work_->slab_bytes = plan.slab_bytes;

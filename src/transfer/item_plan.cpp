@@ -68,6 +68,7 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
   std::size_t start = 0;
   std::size_t used = 0;
   std::size_t most_used = 0;
+  std::size_t most_bytes = 0;
   measure_items(order, items, [&](std::size_t index, std::size_t bytes) {
     if (index != start &&
         (saturating_sum(used, bytes) > full || index - start == most_batch_jobs)) {
@@ -76,6 +77,10 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
     }
     used += bytes;
     most_used = std::max(most_used, used);
+    if (bytes > most_bytes) {
+      most_bytes = bytes;
+      plan.largest_item = index;
+    }
   });
   plan.starts.push_back(items);
   plan.slab_bytes = saturating_sum(block_bytes(most_used), block_alignment);

@@ -23,6 +23,7 @@ struct item_plan {
   std::vector<std::size_t> starts{0};
   std::size_t slab_bytes = 0;
   std::size_t runners = 0;
+  std::size_t largest_item = 0;  ///< Its index.
 
   std::size_t batches() const { return starts.size() - 1; }
   std::size_t bytes() const {

@@ -33,6 +33,7 @@ class Misuse(unittest.TestCase):
         "gpu.submit(batched([data](lanes) {}));": "copied to the GPU",
         "in_each(std::vector<std::vector<int>>());": "a list is borrowed",
         "std::list<int> apart; in_each(apart);": "a list is a contiguous range",
+        "std::vector<std::list<int>> chains; in_each(chains);": "an item of a list is contiguous",
         "std::vector<device_span<int>> far; in_each(far);": "an item of a list is in host memory",
         "gpu.submit([](job_context, auto) {}, in_each(data));": "for_each_item only",
         "for_each_item(gpu, batched([](lanes, int) {}), 1);": "needs a list",

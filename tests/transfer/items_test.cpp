@@ -216,7 +216,7 @@ TEST_F(items, bad_input_fails_before_any_item_is_touched) {
                        "index 1999 of argument 2 is a null pointer"));
   const std::vector<char> large(5 << 20);
   ranges[1999] = large;
-  EXPECT_TRUE(is_error(error_with(in_each(ranges)), errc::too_large));
+  EXPECT_TRUE(is_error(error_with(in_each(ranges)), errc::too_large, "index 1999, it needs"));
   const auto odd =
       for_each_item(gpu, batched(transform_batch(), {.lanes = 33}), inout_each(items_));
   EXPECT_TRUE(is_error(error_of(odd.handle()), errc::invalid_argument,

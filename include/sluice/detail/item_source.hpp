@@ -61,6 +61,7 @@ auto elements_of(Item& item) {
                   "an item of a list is in host memory");
     return std::span(std::data(item), std::size(item));
   } else {
+    static_assert(!std::ranges::range<Item>, "an item of a list is contiguous");
     return std::span(&item, 1);
   }
 }
@@ -90,7 +91,8 @@ struct borrowed_list
 template <access Mode, class List>
 auto borrow_list(List&& list) {
   static_assert(std::ranges::contiguous_range<List>, "a list is a contiguous range on the host");
-  static_assert(std::ranges::borrowed_range<List>, "a list is borrowed, so it is no temporary");
+  static_assert(std::ranges::borrowed_range<List> || !std::ranges::contiguous_range<List>,
+                "a list is borrowed, so it is no temporary");
   return borrowed_list<pointee_of<List>, Mode>{{}, {std::data(list), std::size(list)}};
 }
 
