@@ -8,23 +8,13 @@
 #include "driver/checked_calls.hpp"
 #include "jobs/common/exit_watch.hpp"
 #include "jobs/dispatch/slab_copier.hpp"
+#include "memory/pool.hpp"
 #include "system/failure.hpp"
 
 namespace sluice::detail {
 namespace {
 
 using manner = slab_copier::manner;
-
-footprint size_of(const item_order& order, std::span<const item_range> ranges) {
-  footprint size;
-  for (std::size_t at = 0; at < ranges.size(); size.entry_bytes += order.kind.entry_bytes) {
-    for (const list_shape& list : order.lists) {
-      by_access(list.mode, size.in_bytes, size.inout_bytes, size.out_bytes) +=
-          round_up(ranges[at++].bytes, packed_alignment);
-    }
-  }
-  return size;
-}
 
 void copy_all(std::span<const host_copy> copies, direction way, manner how) {
   slab_copier copier(nullptr, way, how);
@@ -36,13 +26,13 @@ void copy_all(std::span<const host_copy> copies, direction way, manner how) {
 void item_batch::fill(std::size_t first, std::size_t count) noexcept try {
   // Results have just been read from where the inputs will go, so this core's cache holds that.
   const bool is_in_cache =
-      std::exchange(was_drained_, false) && is_mapped_ && layout_.is_input_mostly_overwritten();
+      std::exchange(was_drained_, false) && is_mapped_ && is_input_mostly_overwritten(all_);
   ranges_.resize(count * order_.lists.size());
   placements_.resize(count);
   order_.source->find(first, count, ranges_.data());
   lay_out();
   place_ranges();
-  std::byte* const table = slab_.pinned + layout_.table_offset();
+  std::byte* const table = slab_.pinned;
   order_.source->pack(count, ranges_.data(), table);
   for (std::size_t i = 0; i < count; ++i) {
     std::memcpy(table + i * order_.kind.entry_bytes, &placements_[i], sizeof(slab_placement));
@@ -53,44 +43,59 @@ void item_batch::fill(std::size_t first, std::size_t count) noexcept try {
   fail(current_error(errc::invalid_argument));
 }
 
+// The slab is [table | in | inout | out]. Until place_ranges(), offsets count from their sections.
 void item_batch::lay_out() {
-  const footprint all = size_of(order_, ranges_);
-  if (all.slab_bytes() > slab_.bytes) {
+  slab_placement next;
+  bool are_all_fetched = true;
+  const item_range* range = ranges_.data();
+  for (slab_placement& own : placements_) {
+    own = next;
+    for (const list_shape& list : order_.lists) {
+      by_access(list.mode, own.in, own.inout, own.out).bytes +=
+          round_up(range++->bytes, packed_alignment);
+    }
+    next.in.offset += own.in.bytes;
+    next.inout.offset += own.inout.bytes;
+    next.out.offset += own.out.bytes;
+    are_all_fetched = are_all_fetched && is_fetched_by_kernel(own);
+  }
+  is_mapped_ = device_.on_gpu() && are_all_fetched;
+  all_.in = {block_bytes(placements_.size() * order_.kind.entry_bytes), next.in.offset};
+  all_.inout = {all_.in.offset + all_.in.bytes, next.inout.offset};
+  all_.out = {all_.inout.offset + all_.inout.bytes, next.out.offset};
+  if (all_.out.offset + all_.out.bytes > slab_.bytes) {
     throw error(errc::invalid_argument, "an item has grown since it was submitted");
   }
-  layout_ = slab_layout::for_one(all);
-  const std::size_t lists = order_.lists.size();
-  for (std::size_t i = 0; i < placements_.size(); ++i) {
-    placements_[i] = layout_.add(size_of(order_, std::span(ranges_).subspan(i * lists, lists)));
-  }
-  is_mapped_ = device_.on_gpu() && std::ranges::all_of(placements_, is_fetched_by_kernel);
-  if (is_mapped_) std::ranges::for_each(placements_, put_outputs_over_inputs);
 }
 
 void item_batch::place_ranges() {
   inputs_.clear();
   results_.clear();
   item_range* range = ranges_.data();
-  for (slab_placement left : placements_) {
+  for (slab_placement& own : placements_) {
+    std::size_t in = own.in.offset += all_.in.offset;
+    std::size_t inout = own.inout.offset += all_.inout.offset;
+    std::size_t out = own.out.offset += all_.out.offset;
+    if (is_mapped_) put_outputs_over_inputs(own);
     for (const list_shape& list : order_.lists) {
-      std::size_t& offset = by_access(list.mode, left.in, left.inout, left.out).offset;
+      const item_range on_host = *range;
+      std::size_t& offset = by_access(list.mode, in, inout, out);
       std::byte* const staged =
-          slab_.pinned + offset - (reads(list.mode) ? 0 : left.outputs_moved_by);
-      if (reads(list.mode)) inputs_.push_back({staged, range->data, range->bytes});
-      if (writes(list.mode)) results_.push_back({range->data, staged, range->bytes});
-      range->data = range->bytes != 0 ? slab_.device + offset : nullptr;
-      offset += round_up(range++->bytes, packed_alignment);
+          slab_.pinned + offset - (reads(list.mode) ? 0 : own.outputs_moved_by);
+      if (reads(list.mode)) inputs_.emplace_back() = {staged, on_host.data, on_host.bytes};
+      if (writes(list.mode)) results_.emplace_back() = {on_host.data, staged, on_host.bytes};
+      range++->data = on_host.bytes != 0 ? slab_.device + offset : nullptr;
+      offset += round_up(on_host.bytes, packed_alignment);
     }
   }
 }
 
 void item_batch::launch(stream_handle stream, const std::string& name) noexcept {
   needs_download_ = !is_mapped_;
-  if (!is_mapped_) enqueue_copy(slab_.device, slab_.pinned, layout_.upload(), stream);
+  if (!is_mapped_) enqueue_copy(slab_.device, slab_.pinned, {0, all_.out.offset}, stream);
   if (failure_) return;
   driver& gpu = device_.driver();
-  const std::byte* const table =
-      (is_mapped_ ? slab_.pinned : slab_.device) + layout_.table_offset();
+  const std::byte* const table = is_mapped_ ? slab_.pinned : slab_.device;
   if (!device_.on_gpu()) {
     const auto run = [this, table] { run_on_host(table); };
     const status result = without_throwing([&] { return gpu.enqueue_on_host(stream, run); });
@@ -122,9 +127,7 @@ void item_batch::run_on_host(const std::byte* table) noexcept try {
 
 bool item_batch::enqueue_downloads(stream_handle stream) noexcept {
   if (!std::exchange(needs_download_, false) || failure() || results_.empty()) return false;
-  // The slab is laid out for exactly these items, so the two sections meet.
-  const slab_extent inout = layout_.inout();
-  enqueue_copy(slab_.pinned, slab_.device, {inout.offset, inout.bytes + layout_.out().bytes},
+  enqueue_copy(slab_.pinned, slab_.device, {all_.inout.offset, all_.inout.bytes + all_.out.bytes},
                stream);
   return true;
 }

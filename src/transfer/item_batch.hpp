@@ -50,7 +50,7 @@ class item_batch {
   const item_order& order_;
   const slab slab_;
 
-  slab_layout layout_;
+  slab_placement all_;
   bool is_mapped_ = false;
   bool needs_download_ = false;
   bool was_drained_ = false;

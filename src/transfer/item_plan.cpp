@@ -1,6 +1,7 @@
 #include "transfer/item_plan.hpp"
 
 #include <algorithm>
+#include <array>
 #include <string>
 
 #include "jobs/dispatch/layout.hpp"
@@ -9,7 +10,7 @@
 namespace sluice::detail {
 namespace {
 
-constexpr std::size_t items_found_at_once = 256;
+constexpr std::size_t items_measured_at_once = 512;
 
 std::string argument_name(const list_shape& list) {
   return "argument " + std::to_string(list.argument + 1);
@@ -27,27 +28,31 @@ std::size_t common_length(const std::vector<list_shape>& lists) {
   return first.items;
 }
 
-[[noreturn]] void refuse_null(const list_shape& list, std::size_t index) {
-  throw error(errc::invalid_argument, "the item at index " + std::to_string(index) + " of " +
-                                          argument_name(list) + " is a null pointer with a size");
+[[noreturn]] void refuse_item(const item_order& order, std::size_t index) {
+  std::vector<item_range> ranges(order.lists.size());
+  order.source->find(index, 1, ranges.data());
+  const auto null = std::ranges::find_if(ranges, &item_range::is_null_with_size);
+  const std::string item = "the item at index " + std::to_string(index);
+  throw error(errc::invalid_argument, null == ranges.end()
+                                          ? item + " has a size in bytes that overflows"
+                                          : item + " of " +
+                                                argument_name(order.lists[null - ranges.begin()]) +
+                                                " is a null pointer with a size");
 }
 
-/// Calls `visit` with the index of each item, and the bytes that it takes in a slab.
+/// Calls `visit` with the index of each item, and the bytes that it and its entry take in a slab.
 template <class Visit>
 void measure_items(const item_order& order, std::size_t items, const Visit& visit) {
-  const std::size_t lists = order.lists.size();
-  std::vector<item_range> ranges(items_found_at_once * lists);
-  for (std::size_t first = 0; first < items; first += items_found_at_once) {
-    const std::size_t count = std::min(items_found_at_once, items - first);
-    order.source->find(first, count, ranges.data());
+  // No address space is larger, and sums of such sizes cannot overflow.
+  constexpr std::size_t largest_item_bytes = std::size_t{1} << 57;
+  const std::size_t entry_bytes = order.kind.entry_bytes;
+  std::array<std::size_t, items_measured_at_once> sizes{};
+  for (std::size_t first = 0; first < items; first += sizes.size()) {
+    const std::size_t count = std::min(sizes.size(), items - first);
+    order.source->measure(first, count, sizes.data());
     for (std::size_t i = 0; i < count; ++i) {
-      std::size_t bytes = order.kind.entry_bytes;
-      for (std::size_t list = 0; list < lists; ++list) {
-        const item_range range = ranges[i * lists + list];
-        if (range.data == nullptr && range.bytes != 0) refuse_null(order.lists[list], first + i);
-        bytes = saturating_sum(bytes, round_up(range.bytes, packed_alignment));
-      }
-      visit(first + i, bytes);
+      if (sizes[i] > largest_item_bytes) refuse_item(order, first + i);
+      visit(first + i, sizes[i] + entry_bytes);
     }
   }
 }
@@ -70,8 +75,7 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
   std::size_t most_used = 0;
   std::size_t most_bytes = 0;
   measure_items(order, items, [&](std::size_t index, std::size_t bytes) {
-    if (index != start &&
-        (saturating_sum(used, bytes) > full || index - start == most_batch_jobs)) {
+    if (index != start && (used + bytes > full || index - start == most_batch_jobs)) {
       plan.starts.push_back(start = index);
       used = 0;
     }
@@ -83,7 +87,7 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
     }
   });
   plan.starts.push_back(items);
-  plan.slab_bytes = saturating_sum(block_bytes(most_used), block_alignment);
+  plan.slab_bytes = block_bytes(most_used) + block_alignment;
   plan.runners = std::clamp<std::size_t>(for_each_runner / plan.slab_bytes, 1,
                                          std::min<std::size_t>(limits.threads, plan.batches()));
   return plan;

@@ -26,12 +26,11 @@ struct item_plan {
   std::size_t largest_item = 0;  ///< Its index.
 
   std::size_t batches() const { return starts.size() - 1; }
-  std::size_t bytes() const {
-    return saturating_product(slab_bytes, slabs_for_each_runner * runners);
-  }
+  std::size_t bytes() const { return slab_bytes * slabs_for_each_runner * runners; }
 };
 
-/// Throws errc::invalid_argument for lists of different lengths, or for a null item with a size.
+/// Throws errc::invalid_argument for lists of different lengths, and for an item that cannot be
+/// memory.
 item_plan plan_items(const item_order& order, const item_limits& limits);
 
 }  // namespace sluice::detail

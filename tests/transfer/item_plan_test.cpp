@@ -12,6 +12,9 @@ namespace {
 class sized_items final : public detail::item_source {
  public:
   explicit sized_items(std::vector<std::size_t> sizes) : sizes_(std::move(sizes)) {}
+  void measure(std::size_t first, std::size_t count, std::size_t* bytes) const override {
+    for (std::size_t i = 0; i < count; ++i) bytes[i] = detail::round_up(sizes_[first + i], 64);
+  }
   void find(std::size_t first, std::size_t count, detail::item_range* found) const override {
     static std::byte somewhere;
     for (std::size_t i = 0; i < count; ++i) found[i] = {&somewhere, sizes_[first + i]};
@@ -70,8 +73,9 @@ TEST(item_plans, use_every_thread_and_full_slabs_where_memory_allows) {
   EXPECT_EQ(plan.starts[1], 253U);
 }
 
-TEST(item_plans, saturate_where_sizes_overflow) {
-  EXPECT_EQ(plan_of({10, SIZE_MAX - 100, 10}, {8, 64 << 20}).bytes(), detail::overflowed);
+TEST(item_plans, refuse_a_size_that_overflows) {
+  EXPECT_TRUE(is_error(error_from([] { plan_of({10, SIZE_MAX - 100, 10}, {8, 64 << 20}); }),
+                       errc::invalid_argument, "index 1 has a size in bytes that overflows"));
 }
 
 }  // namespace

@@ -11,6 +11,10 @@
 
 namespace sluice::detail {
 
+/// Ordinary kernels may count on cudaMalloc's alignment. Batch jobs can be tiny, so they are
+/// packed.
+inline constexpr std::size_t packed_alignment = 64;
+
 /// A part of a dispatch's slab. Both numbers are multiples of 16.
 struct slab_extent {
   std::size_t offset = 0;

@@ -18,12 +18,16 @@ namespace sluice::detail {
 struct item_range {
   std::byte* data;
   std::size_t bytes;
+
+  bool is_null_with_size() const { return data == nullptr && bytes != 0; }
 };
 
-/// Both calls have a range for each list, item after item. Any number of threads may make them.
+/// Arrays of ranges have one for each list, item after item. Any number of threads may use it.
 class item_source {
  public:
   virtual ~item_source() = default;
+  /// The bytes that each item takes in a slab, or `overflowed` if it has a null range with a size.
+  virtual void measure(std::size_t first, std::size_t count, std::size_t* bytes) const = 0;
   virtual void find(std::size_t first, std::size_t count, item_range* on_host) const = 0;
   /// Writes a batch's table, but for the placement in each entry.
   virtual void pack(std::size_t count, const item_range* on_device, std::byte* table) const = 0;
@@ -132,6 +136,17 @@ class typed_item_source final : public item_source {
     return made;
   }
 
+  void measure(std::size_t first, std::size_t count, std::size_t* bytes) const override {
+    const auto measure_all = [=](const Stored&... each) {
+      for (std::size_t i = 0; i < count; ++i) {
+        std::size_t sum = 0;
+        ((sum = saturating_sum(sum, packed_bytes(each, first + i))), ...);
+        bytes[i] = sum;
+      }
+    };
+    std::apply(measure_all, stored_);
+  }
+
   void find(std::size_t first, std::size_t count, item_range* on_host) const override {
     const auto find_all = [&](const Stored&... each) {
       for (std::size_t i = first; i < first + count; ++i) (find_one(each, i, on_host), ...);
@@ -157,6 +172,17 @@ class typed_item_source final : public item_source {
       order.arguments.emplace_back();
     } else {
       order.arguments.push_back(stored.describe());
+    }
+  }
+
+  template <class Argument>
+  static std::size_t packed_bytes([[maybe_unused]] const Argument& stored,
+                                  [[maybe_unused]] std::size_t index) {
+    if constexpr (is_list<Argument>) {
+      const item_range range = stored.range_of(index);
+      return range.is_null_with_size() ? overflowed : round_up(range.bytes, packed_alignment);
+    } else {
+      return 0;
     }
   }
 

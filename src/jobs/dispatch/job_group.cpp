@@ -134,7 +134,7 @@ void job_group::stage_in(const job& record) const {
 void job_group::stage_the_rest() {
   const bool is_streamed = members_.size() >= least_streamed_jobs;
   const bool is_in_cache =
-      is_streamed && pinned_ == slab_in_cache && layout_.is_input_mostly_overwritten();
+      is_streamed && pinned_ == slab_in_cache && is_input_mostly_overwritten(layout_.sections());
   slab_copier copier(pinned_, direction::to_device,
                      is_in_cache ? manner::into_cache : streamed_if(is_streamed));
   for (const member& each : members_) {

@@ -92,15 +92,11 @@ slab_placement slab_layout::add(const footprint& size) {
           {out_start_, size.out_bytes}};
 }
 
-bool slab_layout::is_input_mostly_overwritten() const {
-  const std::size_t in_bytes = pivot_ - in_start_;
-  const std::size_t overwritten = inout().bytes + (out().bytes <= in_bytes ? out().bytes : 0);
-  return 2 * overwritten >= inout().bytes + in_bytes;
-}
-
-void put_outputs_over_inputs(slab_placement& where) {
-  if (where.out.bytes <= where.in.bytes)
-    where.outputs_moved_by = where.out.offset - where.in.offset;
+bool is_input_mostly_overwritten(const slab_placement& sections) {
+  const std::size_t in_bytes = sections.in.bytes;
+  const std::size_t overwritten =
+      sections.inout.bytes + (sections.out.bytes <= in_bytes ? sections.out.bytes : 0);
+  return 2 * overwritten >= sections.inout.bytes + in_bytes;
 }
 
 void assign_offsets(std::span<argument> arguments, const job_kind& kind, bool is_shared,

@@ -20,8 +20,6 @@ inline constexpr std::size_t bulk_bytes = std::size_t{2} << 20;
 inline constexpr std::size_t largest_slab_bytes = 2 << 20;
 inline constexpr std::size_t least_slab_bytes = std::size_t{64} << 10;
 inline constexpr std::size_t most_batch_jobs = 1024;
-/// Ordinary kernels may count on cudaMalloc's alignment. Such jobs can be tiny, so they are packed.
-inline constexpr std::size_t packed_alignment = 64;
 
 template <class T>
 T& by_access(access mode, T& in, T& inout, T& out) {
@@ -72,8 +70,7 @@ class slab_layout {
   slab_extent upload() const { return {table_offset(), inout_end_ - table_offset()}; }
   slab_extent inout() const { return {pivot_, inout_end_ - pivot_}; }
   slab_extent out() const { return {out_start_, end_ - out_start_}; }
-  /// Whether results come back to most of where the inputs lay, after put_outputs_over_inputs().
-  bool is_input_mostly_overwritten() const;
+  slab_placement sections() const { return {{in_start_, pivot_ - in_start_}, inout(), out()}; }
   std::size_t data_bytes() const { return inout_end_ - in_start_ + out().bytes; }
 
  private:
@@ -96,7 +93,12 @@ inline bool is_fetched_by_kernel(const slab_placement& where) {
 
 /// For a job whose kernel fetches its inputs and returns its outputs: those then use the same
 /// pinned memory if they fit, which halves what the host's caches must hold (expert.tiny_futures).
-void put_outputs_over_inputs(slab_placement& where);
+inline void put_outputs_over_inputs(slab_placement& where) {
+  if (where.out.bytes <= where.in.bytes)
+    where.outputs_moved_by = where.out.offset - where.in.offset;
+}
+/// Whether results then come back to most of where a slab's inputs lay.
+bool is_input_mostly_overwritten(const slab_placement& sections);
 
 /// Sets each argument's offset: within `where` if it is staged, else from `unstaged_offset` on.
 void assign_offsets(std::span<argument> arguments, const job_kind& kind, bool is_shared,
