@@ -131,9 +131,15 @@ class SLUICE_API runtime {
   template <class To, class From>
     requires(!std::is_same_v<std::remove_cvref_t<To>, copy_list>)
   future<void> copy(const job_options& options, To&& to, From&& from, copy_options how = {}) {
-    copy_list only;
-    only.add(std::forward<To>(to), std::forward<From>(from));
-    return copy(options, std::move(only), how);
+    if constexpr (detail::borrowed_ends<To, From>) {
+      const detail::lone_piece only =
+          detail::borrow_piece(std::forward<To>(to), std::forward<From>(from));
+      return future<void>(detail::submit_copy(*this, options, only, how.policy));
+    } else {
+      copy_list only;
+      only.add(std::forward<To>(to), std::forward<From>(from));
+      return copy(options, std::move(only), how);
+    }
   }
   future<void> copy(const job_options& options, copy_list pieces, copy_options how = {});
 

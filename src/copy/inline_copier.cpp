@@ -37,7 +37,8 @@ void inline_copier::destroy() noexcept {
   drop_stream(device_.driver(), stream_);
 }
 
-bool inline_copier::start(const box_copy& box, copy_direction way, bool is_staged) noexcept {
+[[gnu::hot]] bool inline_copier::start(const box_copy& box, copy_direction way,
+                                       bool is_staged) noexcept {
   const std::size_t bytes = box.bytes();
   staging_ = is_staged ? own_memory_.data() : nullptr;
   if (is_staged && bytes > own_memory_.size()) {
@@ -73,7 +74,7 @@ bool inline_copier::start(const box_copy& box, copy_direction way, bool is_stage
   return true;
 }
 
-bool inline_copier::advance() noexcept {
+[[gnu::hot]] bool inline_copier::advance() noexcept {
   if (has_ended_) return true;
   while (stages_out_ && !failure_ && pieces_arrived_ + 1 < pieces_) {
     const status result = device_.driver().query_event(events_[pieces_arrived_]);

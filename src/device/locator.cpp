@@ -4,15 +4,15 @@
 
 namespace sluice::detail {
 
-const memory_region& locator::find(std::uintptr_t address) {
+[[gnu::hot]] const memory_region& locator::find(std::uintptr_t address) {
   if (last_.holds(address)) return last_;
   const status result = device_.driver().locate(reinterpret_cast<const void*>(address), last_);
   if (result != status::ok) throw device_.call_failed(result, "looking up an address");
   return last_;
 }
 
-void locator::check_place(const box_copy& box, const box_side& side, bool is_on_device,
-                          const char* role) {
+[[gnu::hot]] void locator::check_place(const box_copy& box, const box_side& side, bool is_on_device,
+                                       const char* role) {
   const auto require = [role](bool holds, const char* otherwise) {
     if (!holds) throw error(errc::invalid_argument, std::string("its ") + role + " " + otherwise);
   };

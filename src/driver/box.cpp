@@ -5,7 +5,7 @@
 
 namespace sluice::detail {
 
-std::byte* box_copy::at(const box_side& side, std::size_t offset) const {
+[[gnu::hot]] std::byte* box_copy::at(const box_side& side, std::size_t offset) const {
   const std::size_t row = offset / width;
   return side.data + row / rows * side.slice_pitch + row % rows * side.row_pitch + offset % width;
 }

@@ -2,7 +2,7 @@
 
 namespace sluice::detail {
 
-shutdown_token shutdown_gate::token_for_new_work() {
+[[gnu::hot]] shutdown_token shutdown_gate::token_for_new_work() {
   shutdown_token made = token();
   return is_open() ? std::move(made) : shutdown_token();
 }
@@ -13,7 +13,7 @@ shutdown_token shutdown_gate::token() {
   return {};
 }
 
-void shutdown_gate::take_back() noexcept {
+[[gnu::hot]] void shutdown_gate::take_back() noexcept {
   count_.fetch_sub(1);
   if (is_open()) return;
   std::unique_lock lock(mutex_);

@@ -82,7 +82,7 @@ bool worker_pool::owns_this_thread() const noexcept {
   return current != nullptr && current->of == this;
 }
 
-bool worker_pool::any_owns_this_thread() noexcept { return current != nullptr; }
+[[gnu::hot]] bool worker_pool::any_owns_this_thread() noexcept { return current != nullptr; }
 
 void worker_pool::show_progress() noexcept {
   if (current != nullptr) current->progress_at.store(clock::now(), std::memory_order_relaxed);

@@ -55,7 +55,7 @@ bool wait_in_function(job& record, instant limit) {
   return false;
 }
 
-bool wait_for_end(job& record, instant limit) {
+[[gnu::hot]] bool wait_for_end(job& record, instant limit) {
   if (record.is_done()) return true;
   record.owner->refuse_if_forked();
   if (is_in_job_function()) return wait_in_function(record, limit);
@@ -111,11 +111,11 @@ job_handle::job_handle(const job_handle& other) noexcept : job_(other.job_) {
   if (job_ != nullptr) job_->references.fetch_add(1, std::memory_order_relaxed);
 }
 
-void job_handle::release() noexcept {
+[[gnu::hot]] void job_handle::release() noexcept {
   if (job_->references.fetch_sub(1, std::memory_order_acq_rel) == 1) delete job_;
 }
 
-detail::job& job_handle::record() const {
+[[gnu::hot]] detail::job& job_handle::record() const {
   if (job_ == nullptr) {
     throw error(errc::invalid_argument,
                 "the future or handle has no job: get(), then() or a move has taken it");
@@ -129,9 +129,9 @@ bool job_handle::is_done() const {
   return false;
 }
 
-void job_handle::wait() const { wait_until(detail::never); }
+[[gnu::hot]] void job_handle::wait() const { wait_until(detail::never); }
 
-bool job_handle::wait_until(std::chrono::steady_clock::time_point limit) const {
+[[gnu::hot]] bool job_handle::wait_until(std::chrono::steady_clock::time_point limit) const {
   if (!detail::wait_for_end(record(), limit)) return false;
   if (job_->failure) detail::let_exit_finish();
   return true;

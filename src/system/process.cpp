@@ -47,7 +47,7 @@ fork_guard::fork_guard() : forks_(fork_count.load(std::memory_order_relaxed)) {
   [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, note_fork);
 }
 
-bool driver_is_unloading() noexcept { return unloading.load(); }
+[[gnu::hot]] bool driver_is_unloading() noexcept { return unloading.load(); }
 
 void mark_driver_unloading() noexcept {
   unloading.store(true);
@@ -58,6 +58,6 @@ void mark_driver_unloading() noexcept {
   }
 }
 
-driver_call::driver_call() noexcept : count_(own_call_count()) { count_.fetch_add(1); }
+[[gnu::hot]] driver_call::driver_call() noexcept : count_(own_call_count()) { count_.fetch_add(1); }
 
 }  // namespace sluice::detail

@@ -33,6 +33,6 @@ untyped_owner& untyped_owner::operator=(untyped_owner other) noexcept {
   return *this;
 }
 
-untyped_owner::~untyped_owner() { std::destroy_at(&pointer_in(storage_)); }
+[[gnu::hot]] untyped_owner::~untyped_owner() { std::destroy_at(&pointer_in(storage_)); }
 
 }  // namespace sluice::detail

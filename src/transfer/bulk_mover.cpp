@@ -126,10 +126,10 @@ void bulk_mover::start(const std::shared_ptr<copy_request>& request) noexcept {
   }
 }
 
-job_handle bulk_mover::copy_inline(const std::shared_ptr<scheduler>& owner,
-                                   const job_options& options, copy_order& order,
-                                   copy_policy policy) {
-  const copy_piece& piece = order.pieces.front();
+[[gnu::hot]] job_handle bulk_mover::copy_inline(const std::shared_ptr<scheduler>& owner,
+                                                const job_options& options, const lone_piece& only,
+                                                copy_policy policy) {
+  const copy_piece& piece = only.piece;
   const copy_direction way = direction_of(piece);
   // Beside other copies it would wait for the link, and the engine sees that it gets its turn.
   if (policy == copy_policy::least_cpu || !engine_.is_idle(way) || !file_engine_.is_idle(way) ||
@@ -139,7 +139,7 @@ job_handle bulk_mover::copy_inline(const std::shared_ptr<scheduler>& owner,
   const bound_thread bound(owner_.device().driver());
   inline_copies::plan planned;
   if (!inline_.plan_for(piece, planned)) return {};
-  return inline_.copy(owner, options, order, planned);
+  return inline_.copy(owner, options, only, planned);
 }
 
 bool bulk_mover::pins_first(const std::shared_ptr<copy_request>& request) noexcept try {

@@ -16,9 +16,9 @@ class bulk_mover final : public mover {
   explicit bulk_mover(scheduler& owner);
 
   void start(const std::shared_ptr<copy_request>& request) noexcept;
-  /// As inline_copies::copy(), for an order of one piece. Returns no job if that does not suit.
+  /// As inline_copies::copy(). Returns no job if the piece does not suit.
   job_handle copy_inline(const std::shared_ptr<scheduler>& owner, const job_options& options,
-                         copy_order& order, copy_policy policy);
+                         const lone_piece& only, copy_policy policy);
   void pin_on_reuse(const std::shared_ptr<pinning>& scope) { reuse_.add(scope); }
 
   void move(std::span<const bulk_argument> arguments, direction way, priority urgency,

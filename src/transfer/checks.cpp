@@ -25,7 +25,7 @@ std::size_t element_count(extent shape) {
 }
 
 // Gives a flat end the shape of the other.
-void match_shapes(copy_piece& piece) {
+[[gnu::hot]] void match_shapes(copy_piece& piece) {
   const bool is_either_flat = piece.to.is_flat || piece.from.is_flat;
   if (is_either_flat ? element_count(piece.to.shape) != element_count(piece.from.shape)
                      : piece.to.shape != piece.from.shape) {
@@ -100,7 +100,8 @@ std::string shape_text(extent shape) {
   return shape.depth != 1 ? text + " x " + std::to_string(shape.depth) : text;
 }
 
-box_side checked_side(const copy_end& end, std::size_t element_bytes, const char* role) {
+[[gnu::hot]] box_side checked_side(const copy_end& end, std::size_t element_bytes,
+                                   const char* role) {
   const pitch steps = filled_in(end.steps, end.shape, element_bytes);
   const std::size_t reach = reach_bytes(end.shape, steps, element_bytes);
   if (reach > most_bytes || reach > UINTPTR_MAX - number_of(end.data)) {
@@ -135,7 +136,7 @@ copy_direction direction_of(const copy_piece& piece) {
   return piece.from.is_on_device ? copy_direction::within_device : copy_direction::to_device;
 }
 
-box_copy checked_box(copy_piece piece) {
+[[gnu::hot]] box_copy checked_box(copy_piece piece) {
   match_shapes(piece);
   const extent shape = piece.to.shape;
   return {checked_side(piece.to, piece.element_bytes, "target"),

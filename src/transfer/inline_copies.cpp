@@ -1,6 +1,7 @@
 #include "transfer/inline_copies.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <utility>
@@ -60,7 +61,7 @@ class inline_copies::lane final : private task {
   lane(device_context& device, std::span<std::byte> memory)
       : copier(device, memory), driver_(device.driver()) {}
 
-  bool try_take() { return !is_taken_.exchange(true, std::memory_order_acquire); }
+  [[gnu::hot]] bool try_take() { return !is_taken_.exchange(true, std::memory_order_acquire); }
   void give_back() { is_taken_.store(false, std::memory_order_release); }
 
   /// Waits for the copy, until `gives_up` says so. Returns whether the copy has ended.
@@ -104,11 +105,24 @@ class inline_copies::lane_job final : public progress_job {
       : progress_job(options), lane_(taken), total_bytes_(bytes) {}
   lane_job(const lane_job&) = delete;
   lane_job& operator=(const lane_job&) = delete;
-  ~lane_job() override { note_copy_let_go(); }
+  [[gnu::hot]] ~lane_job() override { note_copy_let_go(); }
 
-  void keep(copy_order& order) {
-    borrows = order.borrows;
-    kept_ = std::move(order.kept);
+  // One job's memory is kept for the next, since after a pause the heap's code is cold too.
+  static void* operator new(std::size_t bytes) {
+    void* const kept = spare_memory.exchange(nullptr, std::memory_order_acquire);
+    return kept != nullptr ? kept : ::operator new(bytes);
+  }
+  [[gnu::hot]] static void operator delete(void* memory) noexcept {
+    void* const older = spare_memory.exchange(memory, std::memory_order_acq_rel);
+    if (older != nullptr) ::operator delete(older);
+  }
+
+  void keep(const lone_piece& only) noexcept {
+    borrows = only.borrows;
+    kept_.emplace();
+    for (std::size_t i = 0; i < only.kept.size(); ++i) {
+      if (only.kept[i] != nullptr) (*kept_)[i] = *only.kept[i];
+    }
   }
 
   /// Before the copy has ended, while nobody else knows of this job.
@@ -125,7 +139,7 @@ class inline_copies::lane_job final : public progress_job {
   void end_late() noexcept { end(leave_lane()); }
 
   void begin() noexcept override { lane_.leave_to(owner->workers(), *this); }
-  void conclude(bool /*succeeded*/) noexcept override { kept_.clear(); }
+  void conclude(bool /*succeeded*/) noexcept override { kept_.reset(); }
   copy_progress progress() const noexcept override {
     return {valid_bytes_.load(std::memory_order_acquire), total_bytes_};
   }
@@ -139,10 +153,12 @@ class inline_copies::lane_job final : public progress_job {
     return cause;
   }
 
+  static inline std::atomic<void*> spare_memory{nullptr};
+
   lane& lane_;
   const std::size_t total_bytes_;
   std::atomic<std::size_t> valid_bytes_{0};
-  std::vector<shared_owner<void>> kept_;
+  std::optional<std::array<shared_owner<void>, 2>> kept_;
 };
 
 next_step inline_copies::lane::work() noexcept {
@@ -176,7 +192,7 @@ void inline_copies::release_memory::operator()(std::byte* memory) const noexcept
   }
 }
 
-bool inline_copies::plan_for(const copy_piece& piece, plan& planned) const try {
+[[gnu::hot]] bool inline_copies::plan_for(const copy_piece& piece, plan& planned) const try {
   if (piece.to.file != nullptr || piece.from.file != nullptr) return false;
   box_copy box = checked_box(piece);
   const std::size_t bytes = box.bytes();
@@ -204,8 +220,9 @@ bool inline_copies::plan_for(const copy_piece& piece, plan& planned) const try {
   return false;
 }
 
-job_handle inline_copies::copy(const std::shared_ptr<scheduler>& owner, const job_options& options,
-                               copy_order& order, const plan& planned) {
+[[gnu::hot]] job_handle inline_copies::copy(const std::shared_ptr<scheduler>& owner,
+                                            const job_options& options, const lone_piece& only,
+                                            const plan& planned) {
   const auto found = std::ranges::find_if(lanes_, &lane::try_take);
   if (found == lanes_.end()) return {};
   lane& taken = **found;
@@ -230,7 +247,6 @@ job_handle inline_copies::copy(const std::shared_ptr<scheduler>& owner, const jo
   };
   job_handle handle;
   make_job(handle).assume_success();
-  order.pieces = std::vector<copy_piece>();
 
   // A copy that is held up needs a place in the budget. Until there is one, this thread waits.
   constexpr demand place{.jobs = 1};
@@ -244,7 +260,7 @@ job_handle inline_copies::copy(const std::shared_ptr<scheduler>& owner, const jo
   } else {
     try {
       lane_job& record = make_job(handle);
-      record.keep(order);
+      record.keep(only);
       owner->dispatching().place(record, place);
     } catch (...) {
       limits.give(place);

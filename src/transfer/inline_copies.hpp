@@ -37,10 +37,10 @@ class inline_copies {
   /// Whether the piece suits, and is free of faults: those are for an ordinary job to report. The
   /// thread is bound.
   bool plan_for(const copy_piece& piece, plan& planned) const;
-  /// Makes the copy, and takes what `order` keeps. Returns no job, with nothing done, if it has no
+  /// Makes the copy, and shares what `only` keeps. Returns no job, with nothing done, if it has no
   /// stream or memory free. The thread is bound.
   job_handle copy(const std::shared_ptr<scheduler>& owner, const job_options& options,
-                  copy_order& order, const plan& planned);
+                  const lone_piece& only, const plan& planned);
 
  private:
   class lane;

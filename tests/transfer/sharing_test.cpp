@@ -229,6 +229,27 @@ TEST(small_copies, that_are_held_up_are_left_to_the_workers) {
   EXPECT_EQ(gpu.statistics().jobs_in_flight, 0U);
 }
 
+TEST(small_copies, that_are_held_up_keep_their_buffers_and_what_was_moved_in) {
+  const auto link = std::make_shared<watched_link>();
+  link->held_above = 0;
+  runtime gpu({.back_end = back_end::host, .streams = 2, .wait = wait_mode::spin}, link);
+  host_buffer<std::uint8_t> source(gpu, mib);
+  device_buffer<std::uint8_t> first(gpu, mib);
+  device_buffer<std::uint8_t> second(gpu, mib);
+  const auto borrowing = gpu.copy(first, source);
+  const auto owning = gpu.copy(second, host_buffer<std::uint8_t>(gpu, mib));
+  link->held.await_arrivals(2);
+  source = {};
+  first = {};
+  second = {};
+  EXPECT_EQ(gpu.statistics().pinned.live_bytes, 2 * mib);
+  EXPECT_EQ(gpu.statistics().device.live_bytes, 2 * mib);
+  link->held.open();
+  EXPECT_EQ(code_of(borrowing), std::nullopt);
+  EXPECT_EQ(code_of(owning), std::nullopt);
+  EXPECT_TRUE(holds_nothing(gpu));
+}
+
 TEST(small_copies, that_meet_a_failed_driver_call_end_alone) {
   for (const std::string_view failing : {"copy", "record_event", "query_event", "query"}) {
     std::atomic<bool> is_armed{true};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -39,11 +40,21 @@ struct copy_order {
   bool owns_ranges = false;
 };
 
+/// An order of one piece, which is made without the heap (copy.small).
+struct lone_piece {
+  copy_piece piece;
+  std::array<const shared_owner<void>*, 2> kept{};  ///< Either may be null.
+  bool borrows = true;
+};
+
 /// A job for submit_job(). Without a policy it takes the runtime's.
 SLUICE_API job* new_copy(const job_options& options, copy_order order,
                          std::optional<copy_policy> policy);
 /// Submits that job, or makes a small copy on this thread.
 SLUICE_API job_handle submit_copy(runtime& gpu, const job_options& options, copy_order&& order,
+                                  std::optional<copy_policy> policy);
+/// The same for two ends that are borrowed.
+SLUICE_API job_handle submit_copy(runtime& gpu, const job_options& options, const lone_piece& only,
                                   std::optional<copy_policy> policy);
 
 template <class R>
@@ -87,6 +98,15 @@ copy_end describe_end(const R& memory) {
   return end;
 }
 
+/// Null unless it is a buffer.
+template <class R>
+const shared_owner<void>* owner_of([[maybe_unused]] const R& memory) {
+  if constexpr (!end_traits<R>::is_view) {
+    if constexpr (is_buffer<R>) return &memory.storage().memory;
+  }
+  return nullptr;
+}
+
 template <class R>
 copy_end adopt_end(copy_order& order, R&& memory) {
   if constexpr (is_moved_in<R>()) {
@@ -97,9 +117,8 @@ copy_end adopt_end(copy_order& order, R&& memory) {
     return describe_end(*owned);
   } else {
     order.borrows = true;
-    if constexpr (!end_traits_of<R>::is_view) {
-      if constexpr (is_buffer<R>) order.kept.push_back(memory.storage().memory);
-    }
+    if (const shared_owner<void>* const owner = detail::owner_of(memory))
+      order.kept.push_back(*owner);
     return describe_end(memory);
   }
 }
@@ -135,7 +154,7 @@ void add_piece(copy_order& order, To&& to, From&& from) {
 }
 
 template <class To, class From>
-void add_piece(copy_order& order, To&& to, From&& from) {
+constexpr void check_ends() {
   static_assert(end_traits_of<To>::on_device || end_traits_of<From>::on_device,
                 "one end of a copy must be device memory: a device_buffer, span or view");
   static_assert(!is_moved_in<To>(), "the target of a copy cannot be a temporary");
@@ -144,8 +163,23 @@ void add_piece(copy_order& order, To&& to, From&& from) {
                 "both ends of a copy must have the same element type");
   static_assert(std::is_trivially_copyable_v<pointee_of<To>>,
                 "elements are copied as bytes, so they must be trivially copyable");
+}
+
+template <class To, class From>
+void add_piece(copy_order& order, To&& to, From&& from) {
+  check_ends<To, From>();
   order.pieces.push_back({adopt_end(order, std::forward<To>(to)),
                           adopt_end(order, std::forward<From>(from)), sizeof(pointee_of<To>)});
+}
+
+template <class To, class From>
+concept borrowed_ends = !file_end<To> && !file_end<From> && !is_moved_in<From>();
+
+template <class To, class From>
+lone_piece borrow_piece(To&& to, From&& from) {
+  check_ends<To, From>();
+  return {{describe_end(to), describe_end(from), sizeof(pointee_of<To>)},
+          {detail::owner_of(to), detail::owner_of(from)}};
 }
 
 }  // namespace sluice::detail

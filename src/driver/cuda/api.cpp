@@ -58,7 +58,7 @@ std::string cuda_api::describe(status result) const {
   return "CUDA error " + number;
 }
 
-const cuda_api& cuda() {
+[[gnu::hot]] const cuda_api& cuda() {
   // Never destroyed, since buffers in static storage use it last.
   static const cuda_api* const api = [] {
     auto* const loaded = new cuda_api;

@@ -69,7 +69,7 @@ class flat_copies {
 
 }  // namespace
 
-status locate_in_cuda(const void* memory, memory_region& region) {
+[[gnu::hot]] status locate_in_cuda(const void* memory, memory_region& region) {
   unsigned type = 0;
   unsigned is_managed = 0;
   int device = 0;

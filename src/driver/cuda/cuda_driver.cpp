@@ -102,7 +102,7 @@ class cuda_driver final : public driver {
   const driver_traits& traits() const override { return traits_; }
   std::string describe(status result) const override { return api_.describe(result); }
 
-  thread_binding bind() override {
+  [[gnu::hot]] thread_binding bind() override {
     CUcontext current = nullptr;
     api_.cuCtxGetCurrent(&current);
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -110,7 +110,7 @@ class cuda_driver final : public driver {
     return {current != context_ && api_.cuCtxPushCurrent(context_) == status::ok, mode};
   }
 
-  void unbind(const thread_binding& binding) override {
+  [[gnu::hot]] void unbind(const thread_binding& binding) override {
     CUcontext popped = nullptr;
     if (binding.pushed) api_.cuCtxPopCurrent(&popped);
     auto mode = static_cast<CUstreamCaptureMode>(binding.capture_mode);
@@ -130,7 +130,7 @@ class cuda_driver final : public driver {
     return source(kind).release(memory, bytes);
   }
 
-  status locate(const void* memory, memory_region& region) override {
+  [[gnu::hot]] status locate(const void* memory, memory_region& region) override {
     const status result = locate_in_cuda(memory, region);
     if (region.type == memory_type::pinned) region.device = memory_source::mapped_for(memory);
     return result;
@@ -176,7 +176,7 @@ class cuda_driver final : public driver {
   }
 
   status destroy_stream(stream_handle stream) override { return api_.cuStreamDestroy(stream); }
-  status query(stream_handle stream) override { return api_.cuStreamQuery(stream); }
+  [[gnu::hot]] status query(stream_handle stream) override { return api_.cuStreamQuery(stream); }
 
   status create_event(event_handle& event) override {
     return api_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
@@ -197,7 +197,8 @@ class cuda_driver final : public driver {
 
   void await_blocking_event() override { api_.cuEventSynchronize(blocking_event_); }
 
-  status copy(void* to, const void* from, std::size_t bytes, stream_handle stream) override {
+  [[gnu::hot]] status copy(void* to, const void* from, std::size_t bytes,
+                           stream_handle stream) override {
     return api_.cuMemcpyAsync(address_of(to), address_of(from), bytes, stream);
   }
 

@@ -41,7 +41,7 @@ job::job(job_kind& of_kind, const job_options& options)
       name(options.name_),
       after(options.after_) {}
 
-job::~job() = default;
+[[gnu::hot]] job::~job() = default;
 
 void job::inherit_borrowers(std::size_t first) {
   for (const job_handle& earlier : std::span(after).subspan(first)) {

@@ -99,7 +99,7 @@ void job_completer::announce(job& record, const error* cause) noexcept {
   callbacks_.post(callbacks);
 }
 
-void job_completer::count_ended(std::size_t succeeded, std::size_t failed) {
+[[gnu::hot]] void job_completer::count_ended(std::size_t succeeded, std::size_t failed) {
   if (succeeded != 0) succeeded_.fetch_add(succeeded, std::memory_order_relaxed);
   if (failed != 0) failed_.fetch_add(failed, std::memory_order_relaxed);
 }
