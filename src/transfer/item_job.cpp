@@ -102,11 +102,11 @@ bool item_job::serve() noexcept {
   return std::ranges::count_if(runners_, &item_runner::serve) != 0;
 }
 
-item_job::stream_answer item_job::ask_for_stream(stream_claim& claim) {
+item_job::stream_answer item_job::ask_for_stream(stream_claim& claim, unsigned with_nesting) {
   const std::lock_guard lock(mutex_);
   // The pool gives no stream only once the runtime is cancelling, and then no batch is left.
   while (has_batch_left()) {
-    if (!owner->dispatching().streams().acquire(claim, nesting.load(std::memory_order_relaxed))) {
+    if (!owner->dispatching().streams().acquire(claim, with_nesting)) {
       return stream_answer::queued;
     }
     if (claim.slot() != nullptr) return stream_answer::granted;

@@ -29,7 +29,7 @@ class item_job final : public custom_job {
   enum class stream_answer : unsigned char { granted, queued, no_batch_left };
 
   /// After `queued`, the claim's task is posted once it has a stream or may need none any more.
-  stream_answer ask_for_stream(stream_claim& claim);
+  stream_answer ask_for_stream(stream_claim& claim, unsigned with_nesting);
   std::optional<item_queue::entry> take_batch();
   /// Each runner calls it once, when no batch is left and it will touch the items no more.
   void leave() noexcept;

@@ -38,17 +38,14 @@ void item_queue::finish(const entry& batch) {
 
 void item_queue::fail(const error& cause) {
   const std::lock_guard lock(mutex_);
-  set_cause(cause);
+  // So that a later stop() promises nothing.
+  stop_.commit();
+  if (!std::exchange(has_failed_, true)) cause_ = cause;
 }
 
 void item_queue::cut_short(const error& cause) {
   const std::lock_guard lock(mutex_);
-  if (is_open()) set_cause(cause);
-}
-
-void item_queue::set_cause(const error& cause) {
-  // So that a later stop() promises nothing, and an earlier one keeps its promise.
-  if (!cause_) cause_ = stop_.commit() ? cause : stop_.cause();
+  if (is_open() && stop_.commit()) cause_ = cause;
 }
 
 std::optional<error> item_queue::outcome() noexcept {

@@ -28,9 +28,10 @@ class item_queue {
   bool has_more();
   std::optional<entry> take();
   void finish(const entry& batch);
-  /// The first cause stays.
+  /// For a batch that was taken. The first cause stays, and goes before that of a stop, which would
+  /// promise that the later items are untouched.
   void fail(const error& cause);
-  /// The same, unless all batches have been taken.
+  /// A stop with a cause of its own.
   void cut_short(const error& cause);
   /// Returns whether a batch will be left out.
   bool stop(errc reason) { return stop_.request(reason); }
@@ -41,9 +42,7 @@ class item_queue {
   std::optional<error> outcome() noexcept;
 
  private:
-  // These need the lock.
-  bool is_open() const;
-  void set_cause(const error& cause);
+  bool is_open() const;  // Needs the lock.
 
   stop_switch stop_;
   std::atomic<std::size_t> items_done_{0};
@@ -54,6 +53,7 @@ class item_queue {
   std::size_t next_ = 0;
   std::size_t first_unfinished_ = 0;
   std::optional<error> cause_;
+  bool has_failed_ = false;
 };
 
 }  // namespace sluice::detail

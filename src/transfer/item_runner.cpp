@@ -1,7 +1,6 @@
 #include "transfer/item_runner.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <utility>
 
 #include "driver/checked_calls.hpp"
@@ -17,27 +16,9 @@ namespace {
 // To park a runner and get a worker for it again takes about as long.
 constexpr duration longest_spin = std::chrono::microseconds(100);
 
-/// The time for which a runner keeps its worker. One that keeps it long counts as blocked, and so
-/// other tasks get other threads. Beyond one runner for each core that would only add threads, so
-/// the further ones go to the back of the line after each batch.
-class runner_turn {
- public:
-  explicit runner_turn(unsigned cores)
-      : ends_at_(taken.fetch_add(1, std::memory_order_relaxed) < cores ? clock::now() + longest
-                                                                       : at_once) {}
-  runner_turn(const runner_turn&) = delete;
-  runner_turn& operator=(const runner_turn&) = delete;
-  ~runner_turn() { taken.fetch_sub(1, std::memory_order_relaxed); }
-
-  bool is_over() const { return clock::now() >= ends_at_; }
-
- private:
-  // In case the pool can have no more threads.
-  static constexpr duration longest = std::chrono::milliseconds(5);
-  static inline std::atomic<unsigned> taken{0};
-
-  const instant ends_at_;
-};
+// A runner that keeps its worker counts as blocked, so other tasks get other threads. In case there
+// are no more to be had, it goes to the back of the line this often.
+constexpr duration longest_turn = std::chrono::milliseconds(5);
 
 // The caller may free or read such memory once the future ends.
 bool is_exposed(const argument& each) {
@@ -85,20 +66,23 @@ bool item_runner::serve() noexcept {
 next_step item_runner::work() noexcept {
   // A callback may have left another device current on this thread.
   const bound_thread bound(owner_.device().driver());
-  const runner_turn turn(owner_.cores());
+  const instant turn_ends = clock::now() + longest_turn;
   do {
     if (stream_.slot() == nullptr) {
-      const item_job::stream_answer answer = job_.ask_for_stream(stream_);
+      // Only its first claim goes ahead of others. A function that still waits promotes the next.
+      const unsigned nesting =
+          std::exchange(has_asked_, true) ? 0 : job_.nesting.load(std::memory_order_relaxed);
+      const item_job::stream_answer answer = job_.ask_for_stream(stream_, nesting);
       if (answer == item_job::stream_answer::queued) return next_step::gone();
       if (answer == item_job::stream_answer::no_batch_left) return retire();
     }
     // With no batch filled, it gives up the stream once the running one has ended.
     const bool has_free_slot = filled_ == nullptr && ended_ == nullptr;
-    if (has_free_slot && (running_ == nullptr || streams_.waiting() == 0)) fill_next();
+    if (has_free_slot && (running_ == nullptr || !streams_.is_wanted_from(stream_))) fill_next();
     if (running_ != nullptr && !ends_soon()) return next_step::poll_at(next_poll(clock::now()));
     filled_ != nullptr ? launch() : streams_.release(stream_);
     if (ended_ != nullptr) finish(*std::exchange(ended_, nullptr));
-  } while (!turn.is_over());
+  } while (clock::now() < turn_ends);
   return next_step::work();
 }
 

@@ -76,6 +76,7 @@ class item_runner final : private task {
   slot* ended_ = nullptr;
   instant waiting_since_;
   unsigned failed_queries_ = 0;
+  bool has_asked_ = false;
   bool is_abandoned_ = false;
   bool has_left_ = false;
 };

@@ -166,7 +166,6 @@ TEST(heap_exhaustion, in_tiles) {
   });
 }
 
-// A job meets this call only if it happens to run long.
 TEST(heap_exhaustion, in_items) {
   fail_each_allocation([](runtime& gpu) {
     words items(1500, 1);
@@ -175,6 +174,7 @@ TEST(heap_exhaustion, in_items) {
   });
 }
 
+// A job meets this call only if it happens to run long.
 TEST(heap_exhaustion, in_recording_the_blocking_event) {
   for (long skipped = 0;; ++skipped) {
     scripted_driver driver;

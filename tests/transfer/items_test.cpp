@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "jobs/scheduler.hpp"
+#include "runtime/runtime_state.hpp"
 #include "support/scripted_driver.hpp"
 #include "transfer/item_checks.hpp"
 
@@ -33,6 +33,12 @@ class items : public ::testing::Test {
             .streams = 4,
             .transfer_threads = 2,
             .staging_bytes = 256 << 10};
+  }
+
+  static runtime_options one_stream() {
+    runtime_options options = small_slabs();
+    options.streams = 1;
+    return options;
   }
 
   void mark(std::size_t index) { before_[index][0] = items_[index][0] = held_at_mark::mark; }
@@ -113,17 +119,13 @@ TEST_F(items, are_read_only_after_the_jobs_that_they_depend_on) {
 }
 
 TEST_F(items, a_job_function_that_holds_the_only_stream_may_wait_for_them) {
-  runtime_options options = small_slabs();
-  options.streams = 1;
-  runtime gpu(options);
+  runtime gpu(one_stream());
   gpu.submit([&](job_context /*job*/) { start(gpu).get(); }).get();
   expect_done(items_.size(), false);
 }
 
 TEST_F(items, a_job_function_may_wait_for_them_once_they_wait_for_its_stream) {
-  runtime_options options = small_slabs();
-  options.streams = 1;
-  runtime gpu(options);
+  runtime gpu(one_stream());
   future<void> job;
   gate submitted;
   auto outer = gpu.submit([&](job_context /*job*/) {
@@ -139,29 +141,54 @@ TEST_F(items, a_job_function_may_wait_for_them_once_they_wait_for_its_stream) {
 }
 
 TEST_F(items, let_other_jobs_have_the_only_stream_between_batches) {
-  runtime_options options = small_slabs();
-  options.streams = 1;
-  runtime gpu(options);
-  mark(0);
-  auto job = start(gpu);
-  held_.await_arrivals(1);
-  const std::size_t other_runners = std::min(job.handle().record().owner->cores(), 2U) - 1;
-  EXPECT_TRUE(eventually([&] { return gpu.statistics().dispatches_waiting == other_runners; }));
-  gate later;
-  const auto other = gpu.submit(hold_on_host{&later});
-  EXPECT_TRUE(eventually([&] { return gpu.statistics().dispatches_waiting > other_runners; }));
-  held_.open();
-  later.await_arrivals(1);
-  EXPECT_FALSE(job.is_done());
-  later.open();
-  job.get();
-  expect_done(items_.size(), false);
+  for (const bool is_nested : {false, true}) {
+    runtime gpu(one_stream());
+    items_ = before_;
+    mark(0);
+    gate first;
+    const auto submit = [&] {
+      return for_each_item(gpu, batched(held_at_mark{&first}), inout_each(items_));
+    };
+    future<void> job;
+    is_nested ? gpu.run([&](job_context /*job*/) { job = submit(); }) : void(job = submit());
+    first.await_arrivals(1);
+    const std::size_t other_runners = std::min(job.handle().record().owner->cores(), 2U) - 1;
+    EXPECT_TRUE(eventually([&] { return gpu.statistics().dispatches_waiting == other_runners; }));
+    gate later;
+    const auto other = gpu.submit(hold_on_host{&later});
+    EXPECT_TRUE(eventually([&] { return gpu.statistics().dispatches_waiting > other_runners; }));
+    first.open();
+    later.await_arrivals(1);
+    EXPECT_FALSE(job.is_done());
+    later.open();
+    job.get();
+    expect_done(items_.size(), false);
+    gpu.shutdown();
+  }
+}
+
+TEST_F(items, keep_a_stream_that_only_their_own_runners_wait_for) {
+  runtime gpu(one_stream());
+  detail::stream_pool& streams = gpu.state().shared->dispatching().streams();
+  const auto holder = gpu.submit(do_nothing());
+  holder.wait();
+  detail::function_task user([] {});
+  detail::stream_claim first(user, &holder.handle().record());
+  detail::stream_claim sibling(user, &holder.handle().record());
+  detail::stream_claim other(user);
+  ASSERT_TRUE(streams.acquire(first, 0));
+  ASSERT_FALSE(streams.acquire(sibling, 0));
+  EXPECT_FALSE(streams.is_wanted_from(first));
+  ASSERT_FALSE(streams.acquire(other, 0));
+  EXPECT_TRUE(streams.is_wanted_from(first));
+  for (detail::stream_claim* const each : {&sibling, &other}) {
+    EXPECT_TRUE(streams.withdraw(*each, [] { return true; }));
+  }
+  streams.release(first);
 }
 
 TEST_F(items, that_wait_for_a_stream_end_at_a_cancellation_or_deadline) {
-  runtime_options options = small_slabs();
-  options.streams = 1;
-  runtime gpu(options);
+  runtime gpu(one_stream());
   const auto holder = gpu.submit(hold_on_host{&held_});
   held_.await_arrivals(1);
   const auto cancelled = start(gpu);
@@ -308,6 +335,21 @@ TEST_F(items_in_turn, a_cancellation_leaves_the_first_done_and_the_rest_untouche
   EXPECT_LT(done, 1000U);
   expect_done(done, false);
   EXPECT_TRUE(holds_nothing(gpu));
+}
+
+TEST_F(items_in_turn, a_batch_that_fails_after_a_cancellation_gives_the_error) {
+  runtime gpu(one_thread());
+  mark(600);
+  const auto kernel = [held = &held_](lanes /*threads*/, span<std::uint32_t> data) {
+    if (data[0] != held_at_mark::mark) return;
+    held->pass();
+    throw std::runtime_error("a marked item");
+  };
+  const auto job = for_each_item(gpu, batched(kernel), inout_each(items_));
+  held_.await_arrivals(1);
+  EXPECT_TRUE(job.cancel());
+  held_.open();
+  EXPECT_TRUE(is_error(error_of(job), errc::job_threw, "a marked item"));
 }
 
 TEST_F(items_in_turn, cannot_be_cancelled_once_the_last_batch_has_begun) {

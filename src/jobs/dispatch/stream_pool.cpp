@@ -64,6 +64,20 @@ void stream_pool::release(stream_claim& claim) noexcept {
   if (next != nullptr) workers_.post(*next);
 }
 
+bool stream_pool::is_wanted_from(const stream_claim& claim) const {
+  const auto has_other = [&](const stream_claim::queue& waiting) {
+    const stream_claim* each = waiting.last();
+    while (each != nullptr && each->holder_ == claim.holder_)
+      each = stream_claim::queue::before(*each);
+    return each != nullptr;
+  };
+  const use reserved_for = claim.slot_->reserved_for;
+  const std::lock_guard lock(mutex_);
+  return (reserved_for != use::spare && has_other(high_)) ||
+         (reserved_for != use::high && has_other(nested_)) ||
+         (reserved_for == use::normal && has_other(normal_));
+}
+
 void stream_pool::begin_function_wait() noexcept {
   const std::lock_guard lock(mutex_);
   ++waiting_functions_;

@@ -71,6 +71,8 @@ class stream_pool {
   bool acquire(stream_claim& claim, unsigned nesting) noexcept;
   /// Does nothing if the claim has no stream.
   void release(stream_claim& claim) noexcept;
+  /// Whether another job waits that could have the claim's stream.
+  bool is_wanted_from(const stream_claim& claim) const;
   /// Takes a claim out of the queue, if it is there and `is_wanted`, which is asked under the lock.
   template <class Condition>
   bool withdraw(stream_claim& claim, const Condition& is_wanted) noexcept {
