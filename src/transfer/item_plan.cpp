@@ -73,7 +73,7 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
   std::size_t start = 0;
   std::size_t used = 0;
   std::size_t most_used = 0;
-  std::size_t most_bytes = 0;
+  std::size_t largest_seen = 0;
   measure_items(order, items, [&](std::size_t index, std::size_t bytes) {
     if (index != start && (used + bytes > full || index - start == most_batch_jobs)) {
       plan.starts.push_back(start = index);
@@ -81,8 +81,8 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
     }
     used += bytes;
     most_used = std::max(most_used, used);
-    if (bytes > most_bytes) {
-      most_bytes = bytes;
+    if (bytes > largest_seen) {
+      largest_seen = bytes;
       plan.largest_item = index;
     }
   });
