@@ -11,9 +11,6 @@
 namespace sluice::detail {
 namespace {
 
-// No address space is larger, and sums of such sizes cannot overflow.
-constexpr std::size_t most_bytes = std::size_t{1} << 57;
-
 [[noreturn]] void refuse(const std::string& why) { throw error(errc::invalid_argument, why); }
 
 [[noreturn]] void refuse(const char* role, const std::string& why) {
@@ -104,7 +101,7 @@ std::string shape_text(extent shape) {
                                    const char* role) {
   const pitch steps = filled_in(end.steps, end.shape, element_bytes);
   const std::size_t reach = reach_bytes(end.shape, steps, element_bytes);
-  if (reach > most_bytes || reach > UINTPTR_MAX - number_of(end.data)) {
+  if (reach > address_space_bytes || reach > UINTPTR_MAX - number_of(end.data)) {
     refuse(role, "has a size in bytes that overflows");
   }
   const std::size_t row_bytes = end.shape.width * element_bytes;

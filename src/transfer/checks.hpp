@@ -12,6 +12,9 @@
 
 namespace sluice::detail {
 
+/// No address space is larger, and sums of such sizes cannot overflow.
+inline constexpr std::size_t address_space_bytes = std::size_t{1} << 57;
+
 /// Checks one end's pitches and size, and returns it as a side.
 box_side checked_side(const copy_end& end, std::size_t element_bytes, const char* role);
 

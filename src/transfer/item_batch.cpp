@@ -7,6 +7,7 @@
 
 #include "driver/checked_calls.hpp"
 #include "jobs/common/exit_watch.hpp"
+#include "jobs/dispatch/launcher.hpp"
 #include "jobs/dispatch/slab_copier.hpp"
 #include "memory/pool.hpp"
 #include "system/failure.hpp"
@@ -105,13 +106,10 @@ void item_batch::launch(stream_handle stream, const std::string& name) noexcept 
   job_kind& kind = order_.kind;
   // A callback may have left an error behind on this thread.
   kind.take_last_error();
-  if (!name.empty()) gpu.push_range(name.c_str());
-  kind.launch_batch({table, is_mapped_ ? slab_.pinned : nullptr, slab_.device,
-                     static_cast<unsigned>(placements_.size()), order_.shape, stream});
-  if (!name.empty()) gpu.pop_range();
-  if (const int code = kind.take_last_error(); code != 0) {
-    fail(device_.call_failed(static_cast<status>(code), "its launch", errc::launch_failed));
-  }
+  const batch_launch batch{table,        is_mapped_ ? slab_.pinned : nullptr,
+                           slab_.device, static_cast<unsigned>(placements_.size()),
+                           order_.shape, stream};
+  if (const auto failed = launch_batch_kernel(device_, kind, batch, name)) fail(*failed);
   note_launch_of(kind);
 }
 
@@ -133,7 +131,6 @@ bool item_batch::enqueue_downloads(stream_handle stream) noexcept {
 }
 
 void item_batch::drain() noexcept {
-  if (failure()) return;
   copy_all(results_, direction::to_host, manner::bypassing_cache);
   was_drained_ = true;
 }

@@ -14,7 +14,7 @@ namespace sluice::detail {
 
 /// A slab, and the items of for_each_item() that are in it. It is used again and again: fill(),
 /// launch(), then enqueue_downloads() and drain(), each once the stream is empty. One thread has it
-/// at a time. After a failure those calls do nothing, but the stream must still run empty.
+/// at a time. After a failure it enqueues nothing more, but the stream must still run empty.
 class item_batch {
  public:
   struct slab {
@@ -32,7 +32,7 @@ class item_batch {
   void launch(stream_handle stream, const std::string& name) noexcept;
   /// Returns whether the stream has work again. It has none if the kernel returned the results.
   bool enqueue_downloads(stream_handle stream) noexcept;
-  /// Copies the results to the items.
+  /// Copies the results to the items. It has not failed.
   void drain() noexcept;
 
   /// The first cause stays.

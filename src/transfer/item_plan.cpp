@@ -6,6 +6,7 @@
 
 #include "jobs/dispatch/layout.hpp"
 #include "memory/pool.hpp"
+#include "transfer/checks.hpp"
 
 namespace sluice::detail {
 namespace {
@@ -43,15 +44,13 @@ std::size_t common_length(const std::vector<list_shape>& lists) {
 /// Calls `visit` with the index of each item, and the bytes that it and its entry take in a slab.
 template <class Visit>
 void measure_items(const item_order& order, std::size_t items, const Visit& visit) {
-  // No address space is larger, and sums of such sizes cannot overflow.
-  constexpr std::size_t largest_item_bytes = std::size_t{1} << 57;
   const std::size_t entry_bytes = order.kind.entry_bytes;
   std::array<std::size_t, items_measured_at_once> sizes{};
   for (std::size_t first = 0; first < items; first += sizes.size()) {
     const std::size_t count = std::min(sizes.size(), items - first);
     order.source->measure(first, count, sizes.data());
     for (std::size_t i = 0; i < count; ++i) {
-      if (sizes[i] > largest_item_bytes) refuse_item(order, first + i);
+      if (sizes[i] > address_space_bytes) refuse_item(order, first + i);
       visit(first + i, sizes[i] + entry_bytes);
     }
   }

@@ -1,9 +1,8 @@
 #include "transfer/item_queue.hpp"
 
-#include <string>
 #include <utility>
 
-#include "system/failure.hpp"
+#include "transfer/progress_job.hpp"
 
 namespace sluice::detail {
 
@@ -51,13 +50,8 @@ void item_queue::cut_short(const error& cause) {
 std::optional<error> item_queue::outcome() noexcept {
   const std::lock_guard lock(mutex_);
   if (!cause_ && stop_.commit()) return std::nullopt;
-  const error cause = cause_ ? *cause_ : stop_.cause();
-  return error_or_out_of_memory([&] {
-    return error(cause.code(),
-                 std::string(cause.what()) + "; the first " + std::to_string(items_done()) +
-                     " of its " + std::to_string(starts_.back()) + " items are done",
-                 {.driver_status = cause.driver_status(), .cause = cause.cause()});
-  });
+  return with_how_far(cause_ ? *cause_ : stop_.cause(), items_done(), starts_.back(),
+                      "items are done");
 }
 
 }  // namespace sluice::detail

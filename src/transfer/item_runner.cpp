@@ -20,11 +20,6 @@ constexpr duration longest_spin = std::chrono::microseconds(100);
 // are no more to be had, it goes to the back of the line this often.
 constexpr duration longest_turn = std::chrono::milliseconds(5);
 
-// The caller may free or read such memory once the future ends.
-bool is_exposed(const argument& each) {
-  return each.where == place::foreign_device || (each.where == place::device && writes(each.mode));
-}
-
 }  // namespace
 
 item_runner::item_runner(item_job& of)
@@ -152,7 +147,7 @@ void item_runner::abandon() {
   job_.queue.fail(cause);
   running_->batch->fail(cause);
   filled_ = nullptr;
-  has_left_ = std::ranges::none_of(work_->order.arguments, is_exposed);
+  has_left_ = std::ranges::none_of(work_->order.arguments, is_exposed_on_device);
   if (has_left_) job_.leave();
 }
 

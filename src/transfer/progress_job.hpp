@@ -7,6 +7,10 @@
 
 namespace sluice::detail {
 
+/// The same error, which goes on: "the first `done` of its `total` `what`".
+error with_how_far(const error& cause, std::size_t done, std::size_t total,
+                   const char* what) noexcept;
+
 /// A job that progress_of() can be asked about.
 class progress_job : public custom_job {
  public:

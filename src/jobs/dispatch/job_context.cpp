@@ -37,7 +37,8 @@ void job_context::enqueue_on_host(std::function<void()> work) const {
   }
   const detail::status result = launcher_->services_.device.driver().enqueue_on_host(
       launcher_->slot_->stream, std::move(work));
-  if (result != detail::status::ok) throw launcher_->launch_error(static_cast<int>(result));
+  if (result != detail::status::ok)
+    throw detail::launch_error(launcher_->services_.device, static_cast<int>(result));
 }
 
 void* job_context::allocate(std::size_t bytes) const {

@@ -208,9 +208,7 @@ void job_group::fit_counted_outputs() noexcept try {
 void job_group::abandon(bool is_download_enqueued) {
   // The caller may free or read its memory once the future ends, so such a job has to wait.
   const auto is_exposed = [&](const argument& each) {
-    return each.where == place::foreign_device || is_managed(each.where) ||
-           (each.where == place::device && writes(each.mode) && !each.is_owned) ||
-           (each.way == route::direct && is_download_enqueued);
+    return is_exposed_on_device(each) || (each.way == route::direct && is_download_enqueued);
   };
   for (member& each : members_) {
     if (!each.has_started() || std::ranges::any_of(each.record->arguments, is_exposed)) continue;

@@ -15,6 +15,13 @@ namespace sluice::detail {
 /// Copying more than this is lengthy work, which the poller leaves to others.
 inline constexpr std::size_t briefly_copied_bytes = 16 << 10;
 
+/// Whether it is memory that the GPU works on in place, and that the caller may free or read once
+/// the future ends. Such a job cannot end while its kernels run.
+inline bool is_exposed_on_device(const argument& each) {
+  return each.where == place::foreign_device || is_managed(each.where) ||
+         (each.where == place::device && writes(each.mode) && !each.is_owned);
+}
+
 /// The jobs of one dispatch and their memory. Their small arguments lie together in a **slab**: one
 /// block of pinned memory, and its twin on the device. It knows nothing of streams.
 ///

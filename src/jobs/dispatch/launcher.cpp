@@ -34,6 +34,19 @@ bool has_stage_left(const job_group::member& one) {
 
 }  // namespace
 
+error launch_error(device_context& device, int code) {
+  return device.call_failed(static_cast<status>(code), "its launch", errc::launch_failed);
+}
+
+std::optional<error> launch_batch_kernel(device_context& device, const job_kind& kind,
+                                         const batch_launch& batch, const std::string& name) {
+  if (!name.empty()) device.driver().push_range(name.c_str());
+  kind.launch_batch(batch);
+  if (!name.empty()) device.driver().pop_range();
+  const int code = kind.take_last_error();
+  return code != 0 ? std::optional(launch_error(device, code)) : std::nullopt;
+}
+
 void launcher::enqueue_uploads(stream_slot& slot) {
   slot_ = &slot;
   is_download_enqueued_ = false;
@@ -193,7 +206,7 @@ std::optional<error> launcher::call_function(job& record, unsigned stage,
   const int last_error = services_.device.on_gpu() ? record.kind->take_last_error() : 0;
   if (code == 0 && static_cast<status>(last_error) != status::not_ready) code = last_error;
   if (code != 0 && (!failure || poisons_context(static_cast<status>(code)))) {
-    failure = launch_error(code);
+    failure = launch_error(services_.device, code);
   }
   if (!record.name.empty()) gpu.pop_range();
   return failure;
@@ -211,12 +224,11 @@ void launcher::launch_batch() {
   }
   const auto count = static_cast<unsigned>(
       std::ranges::count_if(jobs_.members(), &job_group::member::has_started));
+  const batch_launch batch{table, mapped, jobs_.on_device(), count, jobs_.shape(), slot_->stream};
   const std::string& name = jobs_.members().front().record->name;
-  if (!name.empty()) gpu.push_range(name.c_str());
-  jobs_.kind().launch_batch(
-      {table, mapped, jobs_.on_device(), count, jobs_.shape(), slot_->stream});
-  if (!name.empty()) gpu.pop_range();
-  if (const int code = jobs_.kind().take_last_error(); code != 0) jobs_.fail(launch_error(code));
+  if (const auto failure = launch_batch_kernel(services_.device, jobs_.kind(), batch, name)) {
+    jobs_.fail(*failure);
+  }
 }
 
 // On the host stream's thread, so it must not read what abandon() writes meanwhile.
@@ -288,10 +300,6 @@ void launcher::enqueue_copy(void* to, const void* from, std::size_t bytes) {
 
 void launcher::note(status result, const char* doing) {
   if (result != status::ok) jobs_.fail(services_.device.call_failed(result, doing));
-}
-
-error launcher::launch_error(int code) const {
-  return services_.device.call_failed(static_cast<status>(code), "its launch", errc::launch_failed);
 }
 
 }  // namespace sluice::detail

@@ -11,6 +11,14 @@
 
 namespace sluice::detail {
 
+/// The error for a launch that failed with that CUDA status.
+error launch_error(device_context& device, int code);
+
+/// Launches a batch kernel on the GPU, within an NVTX range if it has a name, and returns the
+/// launch's error. The thread is bound, and has no error pending.
+std::optional<error> launch_batch_kernel(device_context& device, const job_kind& kind,
+                                         const batch_launch& batch, const std::string& name);
+
 /// Puts a group's work on its stream: uploads, the jobs' functions, their graph or their one batch
 /// kernel, and downloads. It waits for nothing. What fails is noted in the group. It is also what a
 /// job_context refers to.
@@ -53,7 +61,6 @@ class launcher {
   void run_batch_on_host(const std::byte* table);
   void enqueue_copy(void* to, const void* from, std::size_t bytes);
   void note(status result, const char* doing);
-  error launch_error(int code) const;
 
   const job_services& services_;
   object_cache& cache_;
