@@ -35,18 +35,19 @@ class packed_batch {
         pinned_(make_pinned_memory(table_words_ * 4 + style.jobs * job_bytes)),
         device_(make_device_memory(table_words_ * 4 + style.jobs * job_bytes)) {}
 
+  /// Ends the batch before, if there is one.
   void begin(workload& work, std::size_t first, std::size_t end) {
+    take_results(work);
     first_ = first;
     count_ = end - first;
     std::uint32_t used = table_words_;
     for (std::size_t i = 0; i < count_; ++i) {
       const std::span input = work.input(first + i);
       table()[i] = {used, static_cast<std::uint32_t>(input.size()), work.salt()};
-      copy(words() + used, input.data(), input.size_bytes());
+      copy(arriving_, words() + used, input.data(), input.size_bytes());
       used += input.size();
     }
-    detail::copy_all_into_cache(gathered_);
-    gathered_.clear();
+    make_gathered_copies();
     if (style_.is_mapped) {
       packed_kernel<<<count_, 256, 0, stream_.get()>>>(words());
       return;
@@ -59,27 +60,36 @@ class packed_batch {
   }
 
   void end(workload& work) {
-    if (count_ != 0) check(cudaStreamSynchronize(stream_.get()));
-    for (std::size_t i = 0; i < count_; ++i) {
-      const std::span output = work.output(first_ + i);
-      copy(output.data(), words() + table()[i].first_word, output.size_bytes());
-    }
-    detail::copy_all_bypassing_cache(gathered_);
-    gathered_.clear();
-    count_ = 0;
+    take_results(work);
+    make_gathered_copies();
   }
 
  private:
   std::uint32_t* words() { return reinterpret_cast<std::uint32_t*>(pinned_.get()); }
   packed_job* table() { return reinterpret_cast<packed_job*>(pinned_.get()); }
 
-  void copy(void* to, const void* from, std::size_t bytes) {
+  void take_results(workload& work) {
+    if (count_ != 0) check(cudaStreamSynchronize(stream_.get()));
+    for (std::size_t i = 0; i < count_; ++i) {
+      const std::span output = work.output(first_ + i);
+      copy(leaving_, output.data(), words() + table()[i].first_word, output.size_bytes());
+    }
+    count_ = 0;
+  }
+
+  void copy(std::vector<detail::host_copy>& gathered, void* to, const void* from,
+            std::size_t bytes) const {
     if (style_.has_tuned_copies) {
-      gathered_.push_back(
-          {static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes});
+      gathered.push_back({static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes});
     } else {
       std::memcpy(to, from, bytes);
     }
+  }
+
+  void make_gathered_copies() {
+    detail::exchange_all(leaving_, arriving_);
+    leaving_.clear();
+    arriving_.clear();
   }
 
   batch_style style_;
@@ -87,7 +97,8 @@ class packed_batch {
   pinned_memory pinned_;
   device_memory device_;
   owned_stream stream_ = make_stream();
-  std::vector<detail::host_copy> gathered_;
+  std::vector<detail::host_copy> leaving_;
+  std::vector<detail::host_copy> arriving_;
   std::size_t first_ = 0;
   std::size_t count_ = 0;
 };
@@ -149,9 +160,7 @@ outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& st
         const std::size_t first =
             style.is_balanced ? taken.fetch_add(batch) : shares.first_of(thread) + turn * batch;
         if (first >= end) break;
-        packed_batch& next = own[turn % depth];
-        next.end(work);
-        next.begin(work, first, std::min(first + batch, end));
+        own[turn % depth].begin(work, first, std::min(first + batch, end));
       }
       for (packed_batch& each : own) each.end(work);
     });

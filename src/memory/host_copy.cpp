@@ -52,23 +52,40 @@ __attribute__((always_inline)) inline void copy_lines(std::byte* to, const std::
   for (; done < bytes; done += line) copy_line(to + done, from + done);
 }
 
+// Makes the first of `arriving` that end by `free_end`, and returns the others.
+std::span<const host_copy> admit(std::span<const host_copy> arriving, const std::byte* free_end) {
+  for (; !arriving.empty(); arriving = arriving.subspan(1)) {
+    const host_copy& next = arriving.front();
+    if (next.to + next.bytes > free_end) break;
+    std::copy_n(next.from, next.bytes, next.to);
+  }
+  return arriving;
+}
+
+// Returns what it has not made of `arriving`, which go to where `copies` come from.
 template <class CopyLine>
-__attribute__((always_inline)) inline void copy_lines(std::span<const host_copy> copies,
-                                                      CopyLine copy_line) {
+__attribute__((always_inline)) inline std::span<const host_copy> copy_lines(
+    std::span<const host_copy> copies, std::span<const host_copy> arriving, CopyLine copy_line) {
   for (const host_copy& place : copies) {
     const host_copy each = place;
     const host_copy later = fetched_during(place, copies);
+    arriving = admit(arriving, each.from);
+    const host_copy coming =
+        arriving.empty() ? host_copy{} : fetched_during(arriving.front(), arriving);
     const std::size_t common = std::min(each.bytes, later.bytes);
     for (std::size_t done = 0; done < common; done += line) {
       _mm_prefetch(later.from + done, _MM_HINT_T1);
+      if (done < coming.bytes) _mm_prefetch(coming.from + done, _MM_HINT_T1);
       copy_line(each.to + done, each.from + done);
     }
     copy_lines(each.to + common, each.from + common, each.bytes - common, copy_line);
   }
+  return arriving;
 }
 
-void copy_sse2(std::span<const host_copy> copies) {
-  copy_lines(copies, [](std::byte* target, const std::byte* source) {
+std::span<const host_copy> copy_sse2(std::span<const host_copy> copies,
+                                     std::span<const host_copy> arriving) {
+  return copy_lines(copies, arriving, [](std::byte* target, const std::byte* source) {
     for (int i = 0; i < 4; ++i) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(target) + i,
                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(source) + i));
@@ -91,12 +108,14 @@ struct avx512_line {
   }
 };
 
-__attribute__((target("avx2"), flatten)) void copy_avx2(std::span<const host_copy> copies) {
-  copy_lines(copies, avx2_line());
+__attribute__((target("avx2"), flatten)) std::span<const host_copy> copy_avx2(
+    std::span<const host_copy> copies, std::span<const host_copy> arriving) {
+  return copy_lines(copies, arriving, avx2_line());
 }
 
-__attribute__((target("avx512f"), flatten)) void copy_avx512(std::span<const host_copy> copies) {
-  copy_lines(copies, avx512_line());
+__attribute__((target("avx512f"), flatten)) std::span<const host_copy> copy_avx512(
+    std::span<const host_copy> copies, std::span<const host_copy> arriving) {
+  return copy_lines(copies, arriving, avx512_line());
 }
 
 // Copies what lies outside the target's whole lines, and leaves the rest.
@@ -146,19 +165,29 @@ void copy_bypassing_cache(void* to, const void* from, std::size_t bytes, vector_
   copy_all_bypassing_cache({&only, 1}, width);
 }
 
-void copy_all_bypassing_cache(std::span<host_copy> copies, [[maybe_unused]] vector_width width) {
+void copy_all_bypassing_cache(std::span<host_copy> copies, vector_width width) {
+  exchange_all(copies, {}, width);
+}
+
+void exchange_all(std::span<host_copy> leaving, std::span<const host_copy> arriving,
+                  [[maybe_unused]] vector_width width) {
 #if defined(__x86_64__)
   if (width != vector_width::portable) {
-    for (host_copy& each : copies) copy_ragged_ends(each);
+    for (host_copy& each : leaving) copy_ragged_ends(each);
     const auto copy = width == vector_width::avx512 ? copy_avx512
                       : width == vector_width::avx2 ? copy_avx2
                                                     : copy_sse2;
-    copy(copies);
+    if (!arriving.empty() && std::ranges::is_sorted(leaving, {}, &host_copy::from)) {
+      arriving = copy(leaving, arriving);
+    } else {
+      copy(leaving, {});
+    }
     _mm_sfence();
-    return;
+    return copy_all_into_cache(arriving);
   }
 #endif
-  for (const host_copy& each : copies) std::copy_n(each.from, each.bytes, each.to);
+  for (const host_copy& each : leaving) std::copy_n(each.from, each.bytes, each.to);
+  copy_all_into_cache(arriving);
 }
 
 void copy_into_cache(void* to, const void* from, std::size_t bytes) {

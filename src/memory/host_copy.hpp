@@ -31,6 +31,12 @@ void copy_into_cache(void* to, const void* from, std::size_t bytes);
 /// The same for many short ranges.
 void copy_all_into_cache(std::span<const host_copy> copies);
 
+/// Empties a buffer and fills it again, as copy_all_bypassing_cache() of `leaving` and then
+/// copy_all_into_cache() of `arriving` would. Where both go through the buffer in order, each range
+/// is fetched while another is stored, and arrives in lines that have just been read (expert.tiny).
+void exchange_all(std::span<host_copy> leaving, std::span<const host_copy> arriving,
+                  vector_width width = widest_vectors());
+
 /// Copies between the caller's memory and pinned memory, in the way that suits the size.
 void copy_on_host(void* to, const void* from, std::size_t bytes);
 /// For a thread with time to spare: fetches what copy_on_host() would have to of that target.

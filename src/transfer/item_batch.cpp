@@ -15,33 +15,52 @@
 namespace sluice::detail {
 namespace {
 
-using manner = slab_copier::manner;
-
-void copy_all(std::span<const host_copy> copies, direction way, manner how) {
-  slab_copier copier(nullptr, way, how);
+void copy_all(std::span<const host_copy> copies, direction way) {
+  slab_copier copier(nullptr, way, slab_copier::manner::bypassing_cache);
   for (const host_copy& each : copies) copier.add(each.to, each.from, each.bytes);
 }
 
 }  // namespace
 
-void item_batch::fill(std::size_t first, std::size_t count) noexcept try {
-  // Results have just been read from where the inputs will go, so this core's cache holds that.
-  const bool is_in_cache =
-      std::exchange(was_drained_, false) && is_mapped_ && is_input_mostly_overwritten(all_);
+void item_batch::fill(std::size_t first, std::size_t count) noexcept {
+  if (!plan(first, count)) return;
+  copy_all(inputs_, direction::to_device);
+  write_table();
+}
+
+void item_batch::drain_and_fill(std::size_t first, std::size_t count) noexcept {
+  const bool lie_where_inputs_go = is_mapped_ && is_input_mostly_overwritten(all_);
+  const bool are_tiny =
+      all_.inout.bytes + all_.out.bytes < results_.size() * slab_copier::least_gathered_bytes;
+  if (!lie_where_inputs_go || are_tiny) {
+    drain();
+    return fill(first, count);
+  }
+  leaving_.swap(results_);
+  if (!plan(first, count)) return exchange_all(leaving_, {});
+  exchange_all(leaving_, inputs_);
+  write_table();
+}
+
+// It does not touch the slab.
+bool item_batch::plan(std::size_t first, std::size_t count) noexcept try {
   ranges_.resize(count * order_.lists.size());
   placements_.resize(count);
   order_.source->find(first, count, ranges_.data());
   lay_out();
   place_ranges();
-  std::byte* const table = slab_.pinned;
-  order_.source->pack(count, ranges_.data(), table);
-  for (std::size_t i = 0; i < count; ++i) {
-    std::memcpy(table + i * order_.kind.entry_bytes, &placements_[i], sizeof(slab_placement));
-  }
-  copy_all(inputs_, direction::to_device,
-           is_in_cache ? manner::into_cache : manner::bypassing_cache);
+  return true;
 } catch (...) {
   fail(current_error(errc::invalid_argument));
+  return false;
+}
+
+void item_batch::write_table() noexcept {
+  std::byte* const table = slab_.pinned;
+  order_.source->pack(placements_.size(), ranges_.data(), table);
+  for (std::size_t i = 0; i < placements_.size(); ++i) {
+    std::memcpy(table + i * order_.kind.entry_bytes, &placements_[i], sizeof(slab_placement));
+  }
 }
 
 // The slab is [table | in | inout | out]. Until place_ranges(), offsets count from their sections.
@@ -130,10 +149,7 @@ bool item_batch::enqueue_downloads(stream_handle stream) noexcept {
   return true;
 }
 
-void item_batch::drain() noexcept {
-  copy_all(results_, direction::to_host, manner::bypassing_cache);
-  was_drained_ = true;
-}
+void item_batch::drain() noexcept { copy_all(results_, direction::to_host); }
 
 void item_batch::fail(const error& cause) noexcept {
   if (!failure_) failure_ = cause;

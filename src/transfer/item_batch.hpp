@@ -34,6 +34,8 @@ class item_batch {
   bool enqueue_downloads(stream_handle stream) noexcept;
   /// Copies the results to the items. It has not failed.
   void drain() noexcept;
+  /// The same as drain() and then fill(), and often faster.
+  void drain_and_fill(std::size_t first, std::size_t count) noexcept;
 
   /// The first cause stays.
   void fail(const error& cause) noexcept;
@@ -41,6 +43,8 @@ class item_batch {
   const std::optional<error>& failure() const { return failure_ ? failure_ : thrown_; }
 
  private:
+  bool plan(std::size_t first, std::size_t count) noexcept;
+  void write_table() noexcept;
   void lay_out();
   void place_ranges();
   void run_on_host(const std::byte* table) noexcept;
@@ -53,11 +57,11 @@ class item_batch {
   slab_placement all_;
   bool is_mapped_ = false;
   bool needs_download_ = false;
-  bool was_drained_ = false;
   std::vector<item_range> ranges_;  // On the host, and after place_ranges() on the device.
   std::vector<slab_placement> placements_;
   std::vector<host_copy> inputs_;
   std::vector<host_copy> results_;
+  std::vector<host_copy> leaving_;  // The results of the batch before, in drain_and_fill().
   std::optional<error> failure_;
   std::optional<error> thrown_;  // Written by the thread of a host stream.
 };

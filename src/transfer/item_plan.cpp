@@ -12,6 +12,8 @@ namespace sluice::detail {
 namespace {
 
 constexpr std::size_t items_measured_at_once = 512;
+// The link reads from a core's own cache at half its rate, so a batch outgrows that (expert.tiny).
+constexpr std::size_t fullest_slab_bytes = std::size_t{4} << 20;
 
 std::string argument_name(const list_shape& list) {
   return "argument " + std::to_string(list.argument + 1);
@@ -66,7 +68,7 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
   const std::size_t for_each_runner = limits.bytes / slabs_for_each_runner;
   const std::size_t share =
       std::max(for_each_runner / limits.threads, std::min(least_slab_bytes, for_each_runner));
-  const std::size_t full = std::max(std::min(share, largest_slab_bytes), rounding) - rounding;
+  const std::size_t full = std::max(std::min(share, fullest_slab_bytes), rounding) - rounding;
 
   item_plan plan;
   std::size_t start = 0;

@@ -153,8 +153,16 @@ void item_runner::abandon() {
 
 void item_runner::finish(slot& ended) {
   if (const std::optional<error>& cause = ended.batch->failure()) return job_.queue.fail(*cause);
-  ended.batch->drain();
-  job_.queue.finish(ended.items);
+  const item_queue::entry done = ended.items;
+  const bool keeps_stream = running_ != nullptr && !streams_.is_wanted_from(stream_);
+  if (const auto next = keeps_stream ? job_.take_batch() : std::nullopt) {
+    filled_ = &ended;
+    ended.items = *next;
+    ended.batch->drain_and_fill(next->first, next->count);
+  } else {
+    ended.batch->drain();
+  }
+  job_.queue.finish(done);
 }
 
 // Its share of the memory goes first, so that whoever waits for the job finds the budget free.

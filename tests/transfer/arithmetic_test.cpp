@@ -112,6 +112,46 @@ TEST(host_copies, of_many_ranges_are_right_whatever_their_sizes) {
   });
 }
 
+/// Ranges that lie apart in `buffer`, mostly in order, with their like in `outside`.
+std::vector<host_copy> pick_ranges(bytes& buffer, bytes& outside) {
+  std::vector<host_copy> copies;
+  const std::size_t shift = pick(0, 64);
+  for (std::size_t first = pick(0, 300); first + shift < buffer.size() && pick(0, 20) != 0;) {
+    const std::size_t count =
+        std::min(pick(0, pick_from<std::size_t>({100, 5000})), buffer.size() - first - shift);
+    copies.push_back({reinterpret_cast<std::byte*>(&outside[first + shift]),
+                      reinterpret_cast<const std::byte*>(&buffer[first]), count});
+    first += count + pick_from<std::size_t>({0, 0, 70});
+  }
+  if (pick(0, 4) == 0) std::ranges::reverse(copies);
+  return copies;
+}
+
+TEST(host_copies, that_refill_a_buffer_overwrite_nothing_before_it_has_left) {
+  for_all(300, [] {
+    constexpr std::size_t size = 40'000;
+    const auto width =
+        static_cast<vector_width>(pick(0, static_cast<std::size_t>(widest_vectors())));
+    bytes buffer = sample_bytes(size, 1);
+    bytes results = sample_bytes(size, 2);
+    bytes inputs = sample_bytes(size, 3);
+    std::vector<host_copy> leaving = pick_ranges(buffer, results);
+    std::vector<host_copy> arriving = pick_ranges(buffer, inputs);
+    for (host_copy& each : arriving)
+      each = {const_cast<std::byte*>(each.from), each.to, each.bytes};
+
+    const std::pair before(buffer, results);
+    for (const auto* const all : {&leaving, &arriving}) {
+      for (const host_copy& each : *all) std::copy_n(each.from, each.bytes, each.to);
+    }
+    const std::pair expected(buffer, results);
+    std::ranges::copy(before.first, buffer.begin());
+    std::ranges::copy(before.second, results.begin());
+    exchange_all(leaving, arriving, width);
+    must_hold(std::pair(buffer, results) == expected, "it agrees with plain copies in turn");
+  });
+}
+
 TEST(turns, let_the_small_pass_and_starve_nobody) {
   std::string names = "HMsu";
   turn_order<char> order;

@@ -70,7 +70,7 @@ TEST(item_plans, put_every_item_in_one_batch_that_fits_its_slab) {
 TEST(item_plans, use_every_thread_and_full_slabs_where_memory_allows) {
   const detail::item_plan plan = plan_of(std::vector<std::size_t>(10000, 8192), {8, 64 << 20});
   EXPECT_EQ(plan.runners, 8U);
-  EXPECT_EQ(plan.starts[1], 253U);
+  EXPECT_EQ(plan.starts[1], 506U);
 }
 
 TEST(item_plans, refuse_a_size_that_overflows) {

@@ -281,32 +281,50 @@ struct split_item {
   }
 };
 
-TEST_F(items, on_mapped_memory_need_no_copy_by_the_driver) {
+/// Returns how many copies the driver made.
+template <class Kernel, class... Lists>
+long run_as_on_gpu(const runtime_options& options, Kernel kernel, const Lists&... lists) {
   const auto driver = std::make_shared<scripted_driver>();
   driver->reported.device.back_end = back_end::cuda;
-  runtime gpu(small_slabs(), driver);
+  runtime gpu(options, driver);
+  detail::item_order order =
+      detail::typed_item_source<Kernel, Lists...>::order(batched(kernel), lists...);
+  order.kind.launch_batch =
+      &launch_as_on_gpu<detail::batch_entry<Kernel, detail::view_of<Lists>...>>;
+  const long copies = driver->copies;
+  detail::job* const record = detail::new_item_job(job_options(), std::move(order));
+  EXPECT_EQ(code_of(detail::submit_job(gpu, record)), std::nullopt);
+  return driver->copies - copies;
+}
+
+TEST_F(items, on_mapped_memory_need_no_copy_by_the_driver) {
   // Some items' outputs fit over their inputs, and others' do not.
   const std::vector<words> from = sample_items(items_.size(), 1, 1200);
   std::vector<words> low = sample_items(items_.size(), 0, 700);
   std::vector<words> high = sample_items(items_.size(), 1, 500);
-  const auto make_order = [](const auto&... lists) {
-    using source = detail::typed_item_source<split_item, std::decay_t<decltype(lists)>...>;
-    using entry =
-        detail::batch_entry<split_item, detail::view_of<std::decay_t<decltype(lists)>>...>;
-    detail::item_order order = source::order(batched(split_item()), lists...);
-    order.kind.launch_batch = &launch_as_on_gpu<entry>;
-    return order;
-  };
-  detail::job* const record = detail::new_item_job(
-      job_options(), make_order(out_each(low), in_each(from), inout_each(items_), out_each(high)));
-  const long copies = driver->copies;
-  ASSERT_EQ(code_of(detail::submit_job(gpu, record)), std::nullopt);
-  EXPECT_EQ(driver->copies, copies);
+  EXPECT_EQ(run_as_on_gpu(small_slabs(), split_item(), out_each(low), in_each(from),
+                          inout_each(items_), out_each(high)),
+            0);
   expect_done(items_.size(), false);
   for (std::size_t i = 0; i < from.size(); ++i) {
     ASSERT_EQ(low[i], words(low[i].size(), from[i].front()));
     ASSERT_EQ(high[i], words(high[i].size(), from[i].back()));
   }
+}
+
+struct reverse_item {
+  void operator()(lanes /*threads*/, span<const std::uint32_t> from, span<std::uint32_t> to) const {
+    std::reverse_copy(from.begin(), from.end(), to.begin());
+  }
+};
+
+TEST_F(items, on_mapped_memory_take_the_place_of_results_only_once_those_have_left) {
+  std::vector<words> from = sample_items(600, 0, 3000);
+  std::vector<words> to;
+  for (const words& each : from) to.emplace_back(each.size());
+  EXPECT_EQ(run_as_on_gpu(small_slabs(), reverse_item(), in_each(from), out_each(to)), 0);
+  for (words& each : from) std::ranges::reverse(each);
+  EXPECT_TRUE(to == from);
 }
 
 /// One thread takes the batches, so none goes on while another is held.

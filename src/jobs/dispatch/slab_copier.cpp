@@ -25,7 +25,6 @@ void slab_copier::add(const job& record, std::size_t outputs_moved_by) {
 }
 
 void slab_copier::add(void* to, const void* from, std::size_t bytes) {
-  constexpr std::size_t least_gathered_bytes = 2048;
   if (how_ == manner::one_by_one || bytes < least_gathered_bytes) {
     return copy_on_host(to, from, bytes);
   }

@@ -20,6 +20,9 @@ class slab_copier {
     into_cache,       ///< It is there already.
   };
 
+  /// A smaller copy is made at once, with ordinary stores.
+  static constexpr std::size_t least_gathered_bytes = 2048;
+
   slab_copier(std::byte* slab, direction way, manner how) : slab_(slab), way_(way), how_(how) {}
   slab_copier(const slab_copier&) = delete;
   slab_copier& operator=(const slab_copier&) = delete;
