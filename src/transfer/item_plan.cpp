@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <string>
 
 #include "jobs/dispatch/layout.hpp"
@@ -14,6 +15,8 @@ namespace {
 constexpr std::size_t items_measured_at_once = 512;
 // The link reads from a core's own cache at half its rate, so a batch outgrows that (expert.tiny).
 constexpr std::size_t fullest_slab_bytes = std::size_t{4} << 20;
+// Towards the end batches shrink to this, so that all threads have some, and end together.
+constexpr std::size_t least_closing_bytes = std::size_t{1} << 20;
 
 std::string argument_name(const list_shape& list) {
   return "argument " + std::to_string(list.argument + 1);
@@ -43,19 +46,43 @@ std::size_t common_length(const std::vector<list_shape>& lists) {
                                                 " is a null pointer with a size");
 }
 
-/// Calls `visit` with the index of each item, and the bytes that it and its entry take in a slab.
-template <class Visit>
-void measure_items(const item_order& order, std::size_t items, const Visit& visit) {
+/// Cuts the items into batches of up to `full` bytes, with their entries. No thread copies anything
+/// until it has been through them all, so its loop keeps to registers (expert.tiny).
+item_plan cut_into_batches(const item_order& order, std::size_t items, std::size_t full,
+                           std::size_t slabs) {
   const std::size_t entry_bytes = order.kind.entry_bytes;
   std::array<std::size_t, items_measured_at_once> sizes{};
-  for (std::size_t first = 0; first < items; first += sizes.size()) {
-    const std::size_t count = std::min(sizes.size(), items - first);
-    order.source->measure(first, count, sizes.data());
-    for (std::size_t i = 0; i < count; ++i) {
-      if (sizes[i] > address_space_bytes) refuse_item(order, first + i);
-      visit(first + i, sizes[i] + entry_bytes);
+  item_plan plan;
+  std::size_t start = 0;
+  std::size_t fair_end = items / slabs;
+  std::size_t used = 0;
+  std::size_t most_used = 0;
+  std::size_t largest = 0;
+  for (std::size_t index = 0; index < items;) {
+    const std::span measured(sizes.data(), std::min(sizes.size(), items - index));
+    order.source->measure(index, measured.size(), measured.data());
+    for (const std::size_t bytes : measured) {
+      if (bytes > largest) [[unlikely]] {
+        if (bytes > address_space_bytes) refuse_item(order, index);
+        largest = bytes;
+        plan.largest_item = index;
+      }
+      const bool has_enough = used + bytes + entry_bytes > full ||
+                              index - start == most_batch_jobs ||
+                              (index >= fair_end && used >= least_closing_bytes);
+      if (has_enough && index != start) [[unlikely]] {
+        start = plan.starts.emplace_back(std::size_t{index});
+        fair_end = start + (items - start) / slabs;
+        most_used = std::max(most_used, used);
+        used = 0;
+      }
+      used += bytes + entry_bytes;
+      ++index;
     }
   }
+  plan.starts.push_back(items);
+  plan.slab_bytes = block_bytes(std::max(most_used, used)) + block_alignment;
+  return plan;
 }
 
 }  // namespace
@@ -70,25 +97,7 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
       std::max(for_each_runner / limits.threads, std::min(least_slab_bytes, for_each_runner));
   const std::size_t full = std::max(std::min(share, fullest_slab_bytes), rounding) - rounding;
 
-  item_plan plan;
-  std::size_t start = 0;
-  std::size_t used = 0;
-  std::size_t most_used = 0;
-  std::size_t largest_seen = 0;
-  measure_items(order, items, [&](std::size_t index, std::size_t bytes) {
-    if (index != start && (used + bytes > full || index - start == most_batch_jobs)) {
-      plan.starts.push_back(start = index);
-      used = 0;
-    }
-    used += bytes;
-    most_used = std::max(most_used, used);
-    if (bytes > largest_seen) {
-      largest_seen = bytes;
-      plan.largest_item = index;
-    }
-  });
-  plan.starts.push_back(items);
-  plan.slab_bytes = block_bytes(most_used) + block_alignment;
+  item_plan plan = cut_into_batches(order, items, full, slabs_for_each_runner * limits.threads);
   plan.runners = std::clamp<std::size_t>(for_each_runner / plan.slab_bytes, 1,
                                          std::min<std::size_t>(limits.threads, plan.batches()));
   return plan;

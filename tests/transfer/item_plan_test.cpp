@@ -73,6 +73,12 @@ TEST(item_plans, use_every_thread_and_full_slabs_where_memory_allows) {
   EXPECT_EQ(plan.starts[1], 506U);
 }
 
+TEST(item_plans, share_a_short_list_among_all_threads) {
+  const detail::item_plan plan = plan_of(std::vector<std::size_t>(1100, 8192), {8, 64 << 20});
+  EXPECT_EQ(plan.runners, 8U);
+  EXPECT_EQ(plan.starts[1], 127U);
+}
+
 TEST(item_plans, refuse_a_size_that_overflows) {
   EXPECT_TRUE(is_error(error_from([] { plan_of({10, SIZE_MAX - 100, 10}, {8, 64 << 20}); }),
                        errc::invalid_argument, "index 1 has a size in bytes that overflows"));
