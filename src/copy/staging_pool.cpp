@@ -58,7 +58,7 @@ void staging_pool::add(host_work& work) noexcept {
 bool staging_pool::help() noexcept {
   lock_type lock(mutex_);
   if (work_.empty()) return false;
-  do_strip(lock);
+  do_strip(lock, nullptr);
   return true;
 }
 
@@ -66,13 +66,14 @@ void staging_pool::serve(worker& self) {
   confine_this_thread(threads_.cores);
   std::optional<bound_thread> bound;
   if (bound_to_ != nullptr) bound.emplace(*bound_to_);
+  yield_pace yields;
   lock_type lock(mutex_);
   while (!is_stopping_) {
     const instant now = clock::now();
     if (!is_pumping_ && now >= due_) {
       pump(lock);
     } else if (!work_.empty()) {
-      do_strip(lock);
+      do_strip(lock, &yields);
     } else {
       rest(self, lock, now);
     }
@@ -109,7 +110,7 @@ std::size_t staging_pool::threads_wanted() const {
   return std::min(wanted, strips_waiting_ + strips_running_);
 }
 
-void staging_pool::do_strip(lock_type& lock) {
+void staging_pool::do_strip(lock_type& lock, yield_pace* yields) {
   host_work& work = *work_.first();
   const std::size_t index = work.taken_++;
   if (work.taken_ == work.strips_) work_.pop_front();
@@ -118,6 +119,10 @@ void staging_pool::do_strip(lock_type& lock) {
   lock.unlock();
   work.do_strip(index);
   const bool was_last = work.unfinished_.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  if (const instant now = clock::now(); yields != nullptr && !was_last && yields->is_due(now)) {
+    std::this_thread::yield();
+    yields->note(now, clock::now());
+  }
   lock.lock();
   --strips_running_;
   if (was_last) due_ = at_once;

@@ -10,6 +10,7 @@
 
 #include "copy/copy_request.hpp"
 #include "copy/copy_settings.hpp"
+#include "copy/tuning.hpp"
 #include "driver/driver.hpp"
 #include "system/futex.hpp"
 #include "system/intrusive_list.hpp"
@@ -110,7 +111,8 @@ class staging_pool {
   void pump(lock_type& lock);
   void queue_after(host_work* place, host_work& work);
   std::size_t threads_wanted() const;
-  void do_strip(lock_type& lock);
+  /// `yields` is null for a thread that is not the pool's own.
+  void do_strip(lock_type& lock, yield_pace* yields);
   void rest(worker& self, lock_type& lock, instant now);
   /// Wakes or starts threads until so many are at work, and unlocks.
   void wake_until(lock_type& lock, std::size_t wanted) noexcept;

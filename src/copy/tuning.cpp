@@ -115,6 +115,15 @@ void store_choice::note(bool was_cached, std::size_t bytes, duration busy) {
   }
 }
 
+void yield_pace::note(instant yielded, instant came_back) {
+  // Longer than a strip or a launch takes, and shorter than a time slice.
+  constexpr duration long_absence = 500us;
+  // So such yields take about 3% of the time at most.
+  constexpr int pause_factor = 32;
+  const duration absence = came_back - yielded;
+  if (absence >= long_absence) resumes_at_ = came_back + pause_factor * absence;
+}
+
 link_pace::link_pace(copy_direction way)
     : bytes_per_ns_(way == copy_direction::within_device ? 1500 : 56) {}
 

@@ -75,6 +75,19 @@ class store_choice {
   duration busy_{};
 };
 
+/// When a staging thread yields its core between two strips. Threads that stage on every core would
+/// otherwise keep a worker with a job to launch, or one of their own with a strip half done,
+/// waiting for a whole time slice (real.frames). But a yield to a thread that computes loses a
+/// slice.
+class yield_pace {
+ public:
+  bool is_due(instant now) const { return now >= resumes_at_; }
+  void note(instant yielded, instant came_back);
+
+ private:
+  instant resumes_at_{};
+};
+
 /// Guesses when a chunk will have crossed the link, and learns the link's rate from its misses.
 class link_pace {
  public:

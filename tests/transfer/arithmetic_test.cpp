@@ -170,6 +170,18 @@ TEST(turns, let_the_small_pass_and_starve_nobody) {
   EXPECT_EQ(next_four(), "uuuu");
 }
 
+TEST(staging, stops_yielding_for_a_while_once_that_has_lost_a_time_slice) {
+  using namespace std::chrono_literals;
+  const instant start = clock::now();
+  yield_pace yields;
+  EXPECT_TRUE(yields.is_due(start));
+  yields.note(start, start + 100us);
+  EXPECT_TRUE(yields.is_due(start + 100us));
+  yields.note(start, start + 3ms);
+  EXPECT_FALSE(yields.is_due(start + 90ms));
+  EXPECT_TRUE(yields.is_due(start + 100ms));
+}
+
 TEST(staging, takes_threads_by_size_and_policy) {
   const auto threads = [](std::size_t size, copy_policy policy) {
     return plan_staging(size, policy, 64 * mib, 8).threads;
