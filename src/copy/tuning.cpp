@@ -119,9 +119,18 @@ void yield_pace::note(instant yielded, instant came_back) {
   // Longer than a strip or a launch takes, and shorter than a time slice.
   constexpr duration long_absence = 500us;
   // So such yields take about 3% of the time at most.
-  constexpr int pause_factor = 32;
+  constexpr int largest_factor = 32;
+  constexpr int forgiven_after = 8;
   const duration absence = came_back - yielded;
-  if (absence >= long_absence) resumes_at_ = came_back + pause_factor * absence;
+  if (absence < long_absence) {
+    short_in_a_row_ = std::min(short_in_a_row_ + 1, forgiven_after);
+    if (short_in_a_row_ == forgiven_after) pause_factor_ = 0;
+    return;
+  }
+  // One alone is no cause for a pause, during which this thread would make the others pause too.
+  resumes_at_ = came_back + pause_factor_ * absence;
+  pause_factor_ = std::clamp(4 * pause_factor_, 2, largest_factor);
+  short_in_a_row_ = 0;
 }
 
 link_pace::link_pace(copy_direction way)

@@ -86,6 +86,8 @@ class yield_pace {
 
  private:
   instant resumes_at_{};
+  int pause_factor_ = 0;
+  int short_in_a_row_ = 0;
 };
 
 /// Guesses when a chunk will have crossed the link, and learns the link's rate from its misses.

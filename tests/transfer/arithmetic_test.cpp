@@ -170,16 +170,20 @@ TEST(turns, let_the_small_pass_and_starve_nobody) {
   EXPECT_EQ(next_four(), "uuuu");
 }
 
-TEST(staging, stops_yielding_for_a_while_once_that_has_lost_a_time_slice) {
+TEST(staging, yields_ever_more_seldom_while_that_loses_time_slices) {
   using namespace std::chrono_literals;
-  const instant start = clock::now();
+  instant now = clock::now();
   yield_pace yields;
-  EXPECT_TRUE(yields.is_due(start));
-  yields.note(start, start + 100us);
-  EXPECT_TRUE(yields.is_due(start + 100us));
-  yields.note(start, start + 3ms);
-  EXPECT_FALSE(yields.is_due(start + 90ms));
-  EXPECT_TRUE(yields.is_due(start + 100ms));
+  const auto pause_after = [&](duration absence) {
+    yields.note(now, now + absence);
+    const instant came_back = now += absence;
+    while (!yields.is_due(now)) now += 1ms;
+    return now - came_back;
+  };
+  EXPECT_EQ(pause_after(100us), 0ms);
+  for (const auto expected : {0ms, 6ms, 24ms, 96ms, 96ms}) EXPECT_EQ(pause_after(3ms), expected);
+  for (int i = 0; i < 8; ++i) EXPECT_EQ(pause_after(100us), 0ms);
+  EXPECT_EQ(pause_after(3ms), 0ms);
 }
 
 TEST(staging, takes_threads_by_size_and_policy) {
