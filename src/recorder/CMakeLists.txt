@@ -35,8 +35,9 @@ sluice_add_part(recorder_parts
     modules.cpp
     nvtx.cpp
     python_stack.cpp
-    sampler.cpp
+    repeated_launch.cpp
     run_bridge.cpp
+    sampler.cpp
     stack_memo.cpp
     stack_walker.cpp
     streams.cpp

@@ -59,9 +59,7 @@ bool is_release(call_kind kind) {
   }
   if (is_release(kind)) kernels_.released(call.address);
   if (!found.stream) return;
-  CUstream stream = *found.stream;
-  if (stream == nullptr)
-    stream = called.api.per_thread_stream ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+  CUstream stream = stream_meant(called, found);
   thread.stream = {data.context, call.context, stream};
   call.stream = streams_.find(thread.stream, thread.streams);
   faults_.names_stream(stream, call);

@@ -46,12 +46,7 @@ void as_guest(live_file& file, bool& ignored, Action action) noexcept {
 // 0 for most calls. Inlined, it would let the compiler give the timed ones a path of their own, and
 // so a stack of their own.
 [[gnu::hot, gnu::noinline]] trace::time_ns now_if_timed(std::uint32_t call) {
-  return call % cost_meter::stride == 0 ? trace::live::now() : 0;
-}
-
-int status_of(const CUpti_CallbackData& data) {
-  return data.functionReturnValue != nullptr ? *static_cast<const int*>(data.functionReturnValue)
-                                             : 0;
+  return cost_meter::times(call) ? trace::live::now() : 0;
 }
 
 }  // namespace
@@ -162,24 +157,34 @@ call_watcher::thread_state* call_watcher::this_thread() {
 [[gnu::hot]] void CUPTIAPI call_watcher::on_callback(void* self, CUpti_CallbackDomain domain,
                                                      CUpti_CallbackId id,
                                                      const void* data) noexcept {
-  if (taken_by_forked_child(domain, data)) return;
   call_watcher& watcher = *static_cast<call_watcher*>(self);
+  const auto* const own = &local;
+  auto* const thread = static_cast<thread_state*>(own->state);
+  if (thread != nullptr && thread->launch != thread_state::launch_stage::none && !own->ignored &&
+      watcher.follow_launch(*thread, domain, id, data)) {
+    return;
+  }
+  watcher.on_any_callback(domain, id, data);
+}
+
+[[gnu::hot]] void call_watcher::on_any_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                                                const void* data) noexcept {
+  if (taken_by_forked_child(domain, data)) return;
   auto* const own = &local;
-  as_guest(*watcher.file_, own->ignored, [&] {
+  as_guest(*file_, own->ignored, [&] {
     if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
-      return watcher.on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
+      return on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
     }
     if (domain != CUPTI_CB_DOMAIN_DRIVER_API && domain != CUPTI_CB_DOMAIN_RUNTIME_API) return;
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API && is_inside_run()) {
-      return watcher.on_call_inside_run(id, *static_cast<const CUpti_CallbackData*>(data));
+      return on_call_inside_run(id, *static_cast<const CUpti_CallbackData*>(data));
     }
-    auto& functions = domain == CUPTI_CB_DOMAIN_DRIVER_API ? watcher.driver_functions_
-                                                           : watcher.runtime_functions_;
+    auto& functions = domain == CUPTI_CB_DOMAIN_DRIVER_API ? driver_functions_ : runtime_functions_;
     if (id >= functions.size() || functions[id].api.name.empty()) return;
     thread_state* thread =
-        own->state != nullptr ? static_cast<thread_state*>(own->state) : watcher.this_thread();
+        own->state != nullptr ? static_cast<thread_state*>(own->state) : this_thread();
     if (thread == nullptr) return;
-    watcher.on_call(*thread, functions[id], *static_cast<const CUpti_CallbackData*>(data));
+    on_call(*thread, functions[id], *static_cast<const CUpti_CallbackData*>(data));
   });
 }
 
@@ -212,13 +217,19 @@ void call_watcher::on_call_inside_run(CUpti_CallbackId id, const CUpti_CallbackD
       begins && since != 0 && thread.call->begin - since >= least_overhead) {
     file_->add(format::overhead_record{since, thread.call->begin, thread.id});
   }
-  if (arrived == 0) return;
+  if (begins && called.is_runtime && called.api.kind == call_kind::launch) {
+    thread.launch = thread_state::launch_stage::begun;
+  }
+  if (arrived != 0) count_own_time(thread, arrived, called.api.kind);
+}
+
+void call_watcher::count_own_time(thread_state& thread, trace::time_ns arrived,
+                                  call_kind kind) noexcept {
   if (const trace::time_ns took = trace::live::now() - arrived; took < least_overhead) {
     thread.own_time += took;
   }
-  if (thread.depth == 0)
-    cost_.add(std::exchange(thread.own_time, 0), thread.kept_call,
-              trace::enqueues_work(called.api.kind));
+  if (thread.depth != 0) return;
+  cost_.add(std::exchange(thread.own_time, 0), thread.kept_call, trace::enqueues_work(kind));
 }
 
 void call_watcher::on_resource(CUpti_CallbackId id, const CUpti_ResourceData& data) {

@@ -73,8 +73,25 @@ class call_watcher {
   };
   struct thread_state;
 
+  static int status_of(const CUpti_CallbackData& data) {
+    const auto* const status = static_cast<const int*>(data.functionReturnValue);
+    return status != nullptr ? *status : 0;
+  }
+  static CUstream stream_meant(const function& called, const arguments& found) {
+    if (found.stream.value_or(nullptr) != nullptr) return *found.stream;
+    return called.api.per_thread_stream ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+  }
+
   static void CUPTIAPI on_callback(void* self, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                                    const void* data) noexcept;
+  void on_any_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) noexcept;
+  /// Returns whether it has dealt with the callback. If not, the rest of the call goes the long
+  /// way.
+  bool follow_launch(thread_state& thread, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                     const void* payload) noexcept;
+  bool read_known_launch(thread_state& thread, CUpti_CallbackId id,
+                         const CUpti_CallbackData& data) noexcept;
+  void count_own_time(thread_state& thread, trace::time_ns arrived, trace::call_kind kind) noexcept;
   std::vector<function> list_functions(CUpti_CallbackDomain domain);
   thread_state* this_thread();
   void watch_error_checks();

@@ -69,6 +69,22 @@ std::vector<std::uint32_t> kernel_watcher::parameter_bytes(void* kernel) const {
   return !std::exchange(info.was_launched, true);
 }
 
+[[gnu::hot]] trace::string_id kernel_watcher::launch_again(void* kernel,
+                                                           kernel_cache& known) const noexcept {
+  const kernel_info* const info = known.kernels.find(reinterpret_cast<std::uintptr_t>(kernel));
+  if (info == nullptr || !info->was_launched || info->name == 0 ||
+      known.generation != generation_.load(std::memory_order_relaxed)) [[unlikely]] {
+    return 0;
+  }
+  if (live_count_.load(std::memory_order_relaxed) < few_allocations) return info->name;
+  if (known.allocations_seen != made_.load(std::memory_order_relaxed) ||
+      is_searched(known.launches_since + 1)) [[unlikely]] {
+    return 0;
+  }
+  ++known.launches_since;
+  return info->name;
+}
+
 void kernel_watcher::search(void* kernel, kernel_info& info, void* const* parameters,
                             trace::time_ns time) {
   if (!info.parameter_bytes) info.parameter_bytes = parameter_bytes(kernel);

@@ -45,6 +45,9 @@ class kernel_watcher {
   /// it is the kernel's first on this thread since code was last unloaded.
   [[nodiscard]] bool launched(void* kernel, void* const* parameters, trace::time_ns time,
                               kernel_cache& known);
+  /// In place of find() and launched(), where those would only count the launch. Returns the
+  /// kernel's name, or else 0 with nothing done.
+  [[nodiscard]] trace::string_id launch_again(void* kernel, kernel_cache& known) const noexcept;
   /// A batch of copies has an end at that address.
   void touched(std::uint64_t address, trace::time_ns time);
 

@@ -15,8 +15,12 @@ inline constexpr trace::time_ns least_overhead = 20 * trace::microsecond;
 /// Thread-safe. Relaxed: the two sums may be a call apart.
 class cost_meter {
  public:
-  /// One call in this many is timed. Prime, so that it does not fall in step with a loop.
-  static constexpr std::uint32_t stride = 17;
+  /// Whether a thread's call of that number is timed.
+  static bool times(std::uint32_t call) {
+    // Prime, so that it does not fall in step with a loop.
+    constexpr std::uint32_t stride = 17;
+    return call % stride == 0;
+  }
 
   /// A call that was not kept in the recording still costs, so it adds to the others' average.
   ///

@@ -9,16 +9,23 @@ bool is_default(CUstream stream) {
 
 }  // namespace
 
+std::uint64_t stream_registry::generation_of(const stream_handle& handle) const {
+  return is_default(handle.stream) ? 1 : generation_.load(std::memory_order_relaxed);
+}
+
+[[gnu::hot]] trace::stream_id stream_registry::find_cached(const stream_handle& handle,
+                                                           stream_cache& recent) const noexcept {
+  const stream_cache::entry& cached = recent.place_of(handle);
+  const bool is_fresh = cached.handle == handle && cached.generation == generation_of(handle);
+  return is_fresh ? cached.id : trace::no_stream;
+}
+
 [[gnu::hot]] trace::stream_id stream_registry::find(const stream_handle& handle,
                                                     stream_cache& recent) {
-  const auto bits = reinterpret_cast<std::uintptr_t>(handle.stream) + handle.context_id;
-  stream_cache::entry& cached =
-      recent.entries[(bits * 0x9e37'79b9'7f4a'7c15 >> 40) % recent.entries.size()];
-  const std::uint64_t generation =
-      is_default(handle.stream) ? 1 : generation_.load(std::memory_order_relaxed);
-  if (cached.handle == handle && cached.generation == generation) return cached.id;
+  trace::stream_id id = find_cached(handle, recent);
+  if (id != trace::no_stream) return id;
 
-  trace::stream_id id = trace::no_stream;
+  const std::uint64_t generation = generation_of(handle);
   if (is_default(handle.stream)) {
     id = ask_cupti(handle, handle.stream == CU_STREAM_LEGACY ? trace::stream_kind::legacy
                                                              : trace::stream_kind::per_thread);
@@ -26,7 +33,7 @@ bool is_default(CUstream stream) {
     const std::lock_guard lock{mutex_};
     if (const auto known = ids_.find(handle.stream); known != ids_.end()) id = known->second;
   }
-  if (id != trace::no_stream) cached = {handle, id, generation};
+  if (id != trace::no_stream) recent.place_of(handle) = {handle, id, generation};
   return id;
 }
 

@@ -27,6 +27,12 @@ struct stream_cache {
     trace::stream_id id = trace::no_stream;
     std::uint64_t generation = 0;
   };
+
+  entry& place_of(const stream_handle& handle) {
+    const auto bits = reinterpret_cast<std::uintptr_t>(handle.stream) + handle.context_id;
+    return entries[(bits * 0x9e37'79b9'7f4a'7c15 >> 40) % entries.size()];
+  }
+
   std::array<entry, 64> entries;
 };
 
@@ -38,6 +44,10 @@ class stream_registry {
   /// no_stream for a handle that was never added: it may be invalid, and would crash CUPTI.
   [[nodiscard]] trace::stream_id find(const stream_handle& handle, stream_cache& recent);
 
+  /// The same, or no_stream if that would take a lock or a call.
+  [[nodiscard]] trace::stream_id find_cached(const stream_handle& handle,
+                                             stream_cache& recent) const noexcept;
+
   /// For a handle that the driver has just made or accepted.
   trace::stream_id add(const stream_handle& handle, trace::stream_kind kind);
 
@@ -45,6 +55,7 @@ class stream_registry {
   void remove(CUstream stream);
 
  private:
+  [[nodiscard]] std::uint64_t generation_of(const stream_handle& handle) const;
   trace::stream_id ask_cupti(const stream_handle& handle, trace::stream_kind kind);
 
   const cupti_api* cupti_;

@@ -12,6 +12,9 @@
 namespace sluice::recorder {
 
 struct call_watcher::thread_state {
+  /// How far a launch by the runtime has come, while follow_launch() may take its next callback.
+  enum class launch_stage : std::uint8_t { none, begun, in_driver, returned };
+
   explicit thread_state(live_file& file) : log{file} {}
 
   thread_log log;
@@ -21,6 +24,7 @@ struct call_watcher::thread_state {
   std::uint32_t calls = 0;
   trace::time_ns own_time = 0;  // In the callbacks of the current call, if it is timed.
   bool kept_call = false;
+  launch_stage launch = launch_stage::none;
   int depth = 0;                        // Of calls within calls.
   format::call_record* call = nullptr;  // The outermost, while depth > 0.
   bool in_runtime = false;              // Whether that is a call of the runtime.

@@ -77,6 +77,25 @@ TEST(Recorder, TellsTheLinesOfAHotLoopApart) {
   }
 }
 
+TEST(Recorder, KnowsAsMuchOfARepeatedLaunchAsOfTheFirst) {
+  const recorded result = record_fake("launch-again");
+  const trace::run& run = result.runs.at(0);
+  const std::array<std::string, 5> round{"first other 0", "second legacy 0", "first legacy 1",
+                                         "second other 9", "second other 0"};
+  ASSERT_EQ(run.calls.size(), 100U);
+  for (std::size_t i = 0; i < run.calls.size(); ++i) {
+    const trace::call& call = run.calls[i];
+    const bool is_legacy = run.streams.at(call.stream).kind == trace::stream_kind::legacy;
+    EXPECT_EQ(std::string{run.strings[static_cast<trace::string_id>(call.operand)]} +
+                  (is_legacy ? " legacy " : " other ") + std::to_string(call.status),
+              round.at(i % round.size()))
+        << i;
+    EXPECT_EQ(run.strings[call.name], "cudaLaunchKernel");
+    EXPECT_GT(call.end, call.begin);
+    EXPECT_TRUE(i == 0 || call.correlation > run.calls[i - 1].correlation);
+  }
+}
+
 TEST(Recorder, FoldsALoopOfQueries) {
   const recorded result = record_fake("poll");
   std::uint64_t queries = 0;

@@ -107,6 +107,28 @@ void launch_from_three_lines() {
   }
 }
 
+// Each launch but the first of a kernel or a stream may go by the recorder's short cut.
+void launch_again() {
+  static std::array<char, 2> kernels;
+  const auto launch_one = [](std::size_t kernel, CUstream on, int by_driver, int by_runtime) {
+    cuLaunchKernel_params parameters{};
+    parameters.f = reinterpret_cast<CUfunction>(&kernels.at(kernel));
+    parameters.hStream = on;
+    fake::name_kernels(kernel == 0 ? "first" : "second");
+    fake::call("cudaLaunchKernel_v7000", nullptr, [&] {
+      fake::call("cuLaunchKernel", &parameters, [&] { return by_driver; });
+      return by_runtime;
+    });
+  };
+  for (int round = 0; round < 20; ++round) {
+    launch_one(0, stream, 0, 0);
+    launch_one(1, nullptr, 0, 0);
+    launch_one(0, nullptr, 1, 1);
+    launch_one(1, stream, 0, 9);
+    launch_one(1, stream, 0, 0);
+  }
+}
+
 void fork_child() {
   allocate(0x1000);
   const pid_t child = sluice::test::fork_at_rest();
@@ -139,6 +161,7 @@ const std::map<std::string, std::function<void()>> behaviours{
     {"generic-lambda", wait_in_a_generic_lambda},
     {"poll", poll},
     {"three-lines", launch_from_three_lines},
+    {"launch-again", launch_again},
     {"fork", fork_child},
     {"flood", [] { launch_many(50'000), announce(); }},
     {"drop", [] { fake::drop_records(), launch_many(1); }},
