@@ -29,7 +29,7 @@ class cost_meter {
   /// slowdown of doctor.launch_bound and of bench/doctor/python_overhead.py.
   void add(trace::time_ns in_callbacks, bool kept, bool enqueues_work) {
     const trace::time_ns in_cupti =
-        std::min(in_callbacks * (enqueues_work ? 34 : 7) / 10, 6 * trace::microsecond);
+        std::min(in_callbacks * (enqueues_work ? 42 : 7) / 10, 6 * trace::microsecond);
     time_.fetch_add(in_callbacks + in_cupti, std::memory_order_relaxed);
     kept_.fetch_add(kept ? 1 : 0, std::memory_order_relaxed);
   }
