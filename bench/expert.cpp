@@ -64,6 +64,10 @@ void race_tiny(session& run, runtime& gpu) {
       style.is_balanced = true;
       by_hand.push_back(
           {name + "_tuned_balanced", [=, &work] { return run_hand_batches(work, jobs, style); }});
+      style.depth = 2;
+      style.most_blocks = 32;
+      by_hand.push_back(
+          {name + "_tuned_striding", [=, &work] { return run_hand_batches(work, jobs, style); }});
     }
   }
   by_hand.push_back(fastest(run, "expert.tiny_memcpy", with_memcpy));

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <utility>
@@ -15,14 +16,16 @@ struct packed_job {
   std::uint32_t salt;
 };
 
-__global__ void packed_kernel(std::uint32_t* buffer) {
-  const packed_job job = reinterpret_cast<const packed_job*>(buffer)[blockIdx.x];
-  // Four words at once, which matters across the link.
-  auto* const data = reinterpret_cast<uint4*>(buffer + job.first_word);
-  for (unsigned i = threadIdx.x; i < job.words / 4; i += blockDim.x) {
-    const uint4 old = data[i];
-    data[i] = {old.x * 3 + job.salt, old.y * 3 + job.salt, old.z * 3 + job.salt,
-               old.w * 3 + job.salt};
+__global__ void packed_kernel(std::uint32_t* buffer, unsigned jobs) {
+  for (unsigned index = blockIdx.x; index < jobs; index += gridDim.x) {
+    const packed_job job = reinterpret_cast<const packed_job*>(buffer)[index];
+    // Four words at once, which matters across the link.
+    auto* const data = reinterpret_cast<uint4*>(buffer + job.first_word);
+    for (unsigned i = threadIdx.x; i < job.words / 4; i += blockDim.x) {
+      const uint4 old = data[i];
+      data[i] = {old.x * 3 + job.salt, old.y * 3 + job.salt, old.z * 3 + job.salt,
+                 old.w * 3 + job.salt};
+    }
   }
 }
 
@@ -49,12 +52,13 @@ class packed_batch {
     }
     make_gathered_copies();
     if (style_.is_mapped) {
-      packed_kernel<<<count_, 256, 0, stream_.get()>>>(words());
+      packed_kernel<<<std::min(count_, style_.most_blocks), 256, 0, stream_.get()>>>(words(),
+                                                                                     count_);
       return;
     }
     auto* const there = reinterpret_cast<std::uint32_t*>(device_.get());
     check(cudaMemcpyAsync(there, words(), used * 4, cudaMemcpyHostToDevice, stream_.get()));
-    packed_kernel<<<count_, 256, 0, stream_.get()>>>(there);
+    packed_kernel<<<count_, 256, 0, stream_.get()>>>(there, count_);
     check(cudaMemcpyAsync(words() + table_words_, there + table_words_, (used - table_words_) * 4,
                           cudaMemcpyDeviceToHost, stream_.get()));
   }
@@ -141,8 +145,8 @@ struct polled_job {
 }  // namespace
 
 outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& style) {
-  constexpr std::size_t depth = 3;
   constexpr int threads = 8;
+  const std::size_t depth = style.depth;
   const std::size_t batch = style.jobs;
   std::vector<packed_batch> batches;
   while (batches.size() < depth * threads) {

@@ -11,9 +11,11 @@ struct batch_style {
   bool is_mapped = false;         ///< The kernel works on the pinned buffer, with no copies.
   bool has_tuned_copies = false;  ///< It packs and unpacks as Sluice does, and not with memcpy.
   bool is_balanced = false;  ///< A thread takes whichever batch is next, and has no fixed share.
+  std::size_t depth = 3;     ///< Batches in flight for each thread.
+  std::size_t most_blocks = 1024;  ///< Of a kernel on the pinned buffer. Each takes jobs in turn.
 };
 
-/// Each of 8 threads packs a batch into one upload, one launch and one download, and keeps three
+/// Each of 8 threads packs a batch into one upload, one launch and one download, and keeps a few
 /// such batches in flight. A job's bytes are a multiple of 16.
 outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& style);
 

@@ -44,11 +44,16 @@ void item_batch::drain_and_fill(std::size_t first, std::size_t count) noexcept {
 
 // It does not touch the slab.
 bool item_batch::plan(std::size_t first, std::size_t count) noexcept try {
-  ranges_.resize(count * order_.lists.size());
-  placements_.resize(count);
-  order_.source->find(first, count, ranges_.data());
-  lay_out();
-  place_ranges();
+  on_host_.resize(count * order_.lists.size());
+  order_.source->find(first, count, on_host_.data());
+  // Items are often all of one size, and then so is the table.
+  if (!std::ranges::equal(on_host_, on_device_, {}, &item_range::bytes, &item_range::bytes)) {
+    placements_.resize(count);
+    lay_out();
+    place_ranges();
+    has_table_ = false;
+  }
+  list_copies();
   return true;
 } catch (...) {
   fail(current_error(errc::invalid_argument));
@@ -56,8 +61,9 @@ bool item_batch::plan(std::size_t first, std::size_t count) noexcept try {
 }
 
 void item_batch::write_table() noexcept {
+  if (std::exchange(has_table_, true)) return;
   std::byte* const table = slab_.pinned;
-  order_.source->pack(placements_.size(), ranges_.data(), table);
+  order_.source->pack(placements_.size(), on_device_.data(), table);
   for (std::size_t i = 0; i < placements_.size(); ++i) {
     std::memcpy(table + i * order_.kind.entry_bytes, &placements_[i], sizeof(slab_placement));
   }
@@ -67,7 +73,7 @@ void item_batch::write_table() noexcept {
 void item_batch::lay_out() {
   slab_placement next;
   bool are_all_fetched = true;
-  const item_range* range = ranges_.data();
+  const item_range* range = on_host_.data();
   for (slab_placement& own : placements_) {
     own = next;
     for (const list_shape& list : order_.lists) {
@@ -89,28 +95,41 @@ void item_batch::lay_out() {
 }
 
 void item_batch::place_ranges() {
-  inputs_.clear();
-  results_.clear();
-  item_range* range = ranges_.data();
+  staged_.resize(on_host_.size());
+  on_device_.resize(on_host_.size());
+  std::size_t range = 0;
   for (slab_placement& own : placements_) {
     std::size_t in = own.in.offset += all_.in.offset;
     std::size_t inout = own.inout.offset += all_.inout.offset;
     std::size_t out = own.out.offset += all_.out.offset;
     if (is_mapped_) put_outputs_over_inputs(own);
     for (const list_shape& list : order_.lists) {
-      const item_range on_host = *range;
+      const std::size_t bytes = on_host_[range].bytes;
       std::size_t& offset = by_access(list.mode, in, inout, out);
-      std::byte* const staged =
-          slab_.pinned + offset - (reads(list.mode) ? 0 : own.outputs_moved_by);
-      if (reads(list.mode)) inputs_.emplace_back() = {staged, on_host.data, on_host.bytes};
-      if (writes(list.mode)) results_.emplace_back() = {on_host.data, staged, on_host.bytes};
-      range++->data = on_host.bytes != 0 ? slab_.device + offset : nullptr;
-      offset += round_up(on_host.bytes, packed_alignment);
+      staged_[range] = slab_.pinned + offset - (reads(list.mode) ? 0 : own.outputs_moved_by);
+      on_device_[range++] = {bytes != 0 ? slab_.device + offset : nullptr, bytes};
+      offset += round_up(bytes, packed_alignment);
     }
   }
 }
 
-void item_batch::launch(stream_handle stream, const std::string& name) noexcept {
+void item_batch::list_copies() {
+  const std::size_t count = placements_.size();
+  inputs_.resize(count * std::ranges::count_if(order_.lists, reads, &list_shape::mode));
+  results_.resize(count * std::ranges::count_if(order_.lists, writes, &list_shape::mode));
+  host_copy* input = inputs_.data();
+  host_copy* result = results_.data();
+  for (std::size_t range = 0; range < on_host_.size();) {
+    for (const list_shape& list : order_.lists) {
+      const auto [data, bytes] = on_host_[range];
+      std::byte* const staged = staged_[range++];
+      if (reads(list.mode)) *input++ = {staged, data, bytes};
+      if (writes(list.mode)) *result++ = {data, staged, bytes};
+    }
+  }
+}
+
+void item_batch::launch(stream_handle stream, unsigned sharers, const std::string& name) noexcept {
   needs_download_ = !is_mapped_;
   if (!is_mapped_) enqueue_copy(slab_.device, slab_.pinned, {0, all_.out.offset}, stream);
   if (failure_) return;
@@ -127,7 +146,8 @@ void item_batch::launch(stream_handle stream, const std::string& name) noexcept 
   kind.take_last_error();
   const batch_launch batch{table,        is_mapped_ ? slab_.pinned : nullptr,
                            slab_.device, static_cast<unsigned>(placements_.size()),
-                           order_.shape, stream};
+                           order_.shape, stream,
+                           sharers};
   if (const auto failed = launch_batch_kernel(device_, kind, batch, name)) fail(*failed);
   note_launch_of(kind);
 }

@@ -28,8 +28,8 @@ class item_batch {
 
   /// Copies in the inputs of those items, and writes their table.
   void fill(std::size_t first, std::size_t count) noexcept;
-  /// The thread is bound. `name` is for an NVTX range.
-  void launch(stream_handle stream, const std::string& name) noexcept;
+  /// The thread is bound. `sharers` is that of a batch_launch, and `name` is for an NVTX range.
+  void launch(stream_handle stream, unsigned sharers, const std::string& name) noexcept;
   /// Returns whether the stream has work again. It has none if the kernel returned the results.
   bool enqueue_downloads(stream_handle stream) noexcept;
   /// Copies the results to the items. It has not failed.
@@ -47,6 +47,7 @@ class item_batch {
   void write_table() noexcept;
   void lay_out();
   void place_ranges();
+  void list_copies();
   void run_on_host(const std::byte* table) noexcept;
   void enqueue_copy(std::byte* to, const std::byte* from, slab_extent part, stream_handle stream);
 
@@ -57,7 +58,11 @@ class item_batch {
   slab_placement all_;
   bool is_mapped_ = false;
   bool needs_download_ = false;
-  std::vector<item_range> ranges_;  // On the host, and after place_ranges() on the device.
+  bool has_table_ = false;
+  // These three have an element for each list, item after item.
+  std::vector<item_range> on_host_;
+  std::vector<item_range> on_device_;
+  std::vector<std::byte*> staged_;
   std::vector<slab_placement> placements_;
   std::vector<host_copy> inputs_;
   std::vector<host_copy> results_;

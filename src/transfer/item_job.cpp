@@ -63,16 +63,16 @@ void item_job::describe() {
   described_.end()[-2] = {nullptr, plan.bytes(), access::out, place::pinned, true};
   described_.end()[-1] = {nullptr, plan.bytes(), access::out, place::device, true};
   work_->slab_bytes = plan.slab_bytes;
-  runner_count_ = plan.runners;
+  work_->runners = static_cast<unsigned>(plan.runners);
   queue.open(std::move(plan.starts));
 }
 
 void item_job::provide(output_source& source) {
-  if (runner_count_ == 0) return;
+  if (work_->runners == 0) return;
   work_->pinned = source.take(memory_kind::pinned, described_.back().bytes);
   work_->device = source.take(memory_kind::device, described_.back().bytes);
   const std::lock_guard lock(mutex_);
-  while (runners_.size() < runner_count_) runners_.emplace_back(*this);
+  while (runners_.size() < work_->runners) runners_.emplace_back(*this);
 }
 
 void item_job::begin() noexcept {

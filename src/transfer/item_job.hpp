@@ -44,7 +44,6 @@ class item_job final : public custom_job {
 
   std::shared_ptr<item_work> work_;
   std::vector<argument> described_;
-  std::size_t runner_count_ = 0;
   std::atomic<std::size_t> active_{0};
 
   // Guards the making of the runners. It also sees to it that none starts to wait for a stream

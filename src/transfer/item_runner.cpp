@@ -98,7 +98,7 @@ void item_runner::fill_next() {
 void item_runner::launch() {
   running_ = std::exchange(filled_, nullptr);
   owner_.dispatching().count_launch();
-  running_->batch->launch(stream_.slot()->stream, job_.name);
+  running_->batch->launch(stream_.slot()->stream, work_->runners, job_.name);
 }
 
 bool item_runner::has_ended(instant now) {

@@ -18,6 +18,7 @@ struct item_work {
   block pinned{};
   block device{};
   std::size_t slab_bytes = 0;
+  unsigned runners = 0;
 };
 
 /// Takes its job's batches until there are none. While the GPU works on one, it copies out the

@@ -319,12 +319,16 @@ struct reverse_item {
 };
 
 TEST_F(items, on_mapped_memory_take_the_place_of_results_only_once_those_have_left) {
-  std::vector<words> from = sample_items(600, 0, 3000);
-  std::vector<words> to;
-  for (const words& each : from) to.emplace_back(each.size());
-  EXPECT_EQ(run_as_on_gpu(small_slabs(), reverse_item(), in_each(from), out_each(to)), 0);
-  for (words& each : from) std::ranges::reverse(each);
-  EXPECT_TRUE(to == from);
+  // Batches whose items are all of one size share a table.
+  for (const std::size_t least : {0, 2999, 3000}) {
+    std::vector<words> from = sample_items(600, least, 3000);
+    std::vector<words> to;
+    to.reserve(from.size());
+    for (const words& each : from) to.emplace_back(each.size());
+    EXPECT_EQ(run_as_on_gpu(small_slabs(), reverse_item(), in_each(from), out_each(to)), 0);
+    for (words& each : from) std::ranges::reverse(each);
+    EXPECT_TRUE(to == from) << least;
+  }
 }
 
 /// One thread takes the batches, so none goes on while another is held.

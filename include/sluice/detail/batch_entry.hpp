@@ -7,7 +7,7 @@
 #include "sluice/job_forms.hpp"
 #include "sluice/lanes.hpp"
 
-// A batch is one launch over a table, with a block and an entry for each job.
+// A batch is one launch over a table, with an entry for each job, which one block runs.
 
 namespace sluice::detail {
 
@@ -38,6 +38,8 @@ struct batch_launch {
   unsigned jobs;
   batch_shape shape;
   CUstream_st* stream;
+  /// For for_each_item(): how many such launches share the GPU.
+  unsigned sharers = 1;
 };
 
 template <std::size_t Index, class T>

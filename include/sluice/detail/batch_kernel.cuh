@@ -13,12 +13,12 @@ __device__ inline void copy_by_block(void* to, const void* from, slab_extent ext
 }
 
 template <class Entry>
-__global__ void batch_kernel(const Entry* table, std::byte* pinned, std::byte* device,
-                             unsigned shared_bytes) {
+__device__ __forceinline__ void run_entry(const Entry* listed, std::byte* pinned, std::byte* device,
+                                          unsigned shared_bytes) {
   extern __shared__ uint4 sluice_shared_memory[];
   // Read once for the block, since the table may lie across the link.
   __shared__ uint4 entry_words[sizeof(Entry) / sizeof(uint4)];
-  copy_by_block(entry_words, table + blockIdx.x, {0, sizeof(Entry)});
+  copy_by_block(entry_words, listed, {0, sizeof(Entry)});
   __syncthreads();
   const Entry& entry = *reinterpret_cast<const Entry*>(entry_words);
   if (pinned != nullptr) {
@@ -35,19 +35,64 @@ __global__ void batch_kernel(const Entry* table, std::byte* pinned, std::byte* d
 }
 
 template <class Entry>
-void preload_batch() {
-  cudaFuncAttributes attributes;
-  if (cudaFuncGetAttributes(&attributes, batch_kernel<Entry>) != cudaSuccess) cudaGetLastError();
+__global__ void batch_kernel(const Entry* table, std::byte* pinned, std::byte* device,
+                             unsigned shared_bytes) {
+  run_entry(table + blockIdx.x, pinned, device, shared_bytes);
 }
 
+// If all blocks fetch at once and then all return, the link works in one direction at a time.
+// Blocks that take several entries fall out of step (expert.tiny).
 template <class Entry>
-inline const kernel_registration batch_registration{&preload_batch<Entry>};
+__global__ void striding_kernel(const Entry* table, unsigned entries, std::byte* pinned,
+                                std::byte* device, unsigned shared_bytes) {
+  for (unsigned i = blockIdx.x; i < entries; i += gridDim.x) {
+    run_entry(table + i, pinned, device, shared_bytes);
+    __syncthreads();
+  }
+}
 
+template <class Entry, bool Strides>
+void preload_batch() {
+  cudaFuncAttributes attributes;
+  cudaError_t result;
+  if constexpr (Strides) {
+    result = cudaFuncGetAttributes(&attributes, striding_kernel<Entry>);
+  } else {
+    result = cudaFuncGetAttributes(&attributes, batch_kernel<Entry>);
+  }
+  if (result != cudaSuccess) cudaGetLastError();
+}
+
+template <class Entry, bool Strides>
+inline const kernel_registration batch_registration{&preload_batch<Entry, Strides>};
+
+/// The launch's share of the blocks that the GPU holds at once. 0 if a call fails.
 template <class Entry>
+unsigned share_of_blocks(const batch_launch& batch) {
+  int device = 0;
+  int multiprocessors = 0;
+  int on_each = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
+  cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_each, striding_kernel<Entry>, batch.shape.lanes,
+                                                batch.shape.shared_bytes);
+  return (static_cast<unsigned>(multiprocessors * on_each) + batch.sharers - 1) / batch.sharers;
+}
+
+template <class Entry, bool Strides>
 void launch_batch(const batch_launch& batch) {
-  static_cast<void>(&batch_registration<Entry>);
-  batch_kernel<Entry><<<batch.jobs, batch.shape.lanes, batch.shape.shared_bytes, batch.stream>>>(
-      static_cast<const Entry*>(batch.table), batch.pinned, batch.device, batch.shape.shared_bytes);
+  static_cast<void>(&batch_registration<Entry, Strides>);
+  const auto* const table = static_cast<const Entry*>(batch.table);
+  const auto [threads, shared_bytes] = batch.shape;
+  if constexpr (Strides) {
+    const unsigned share = batch.pinned != nullptr ? share_of_blocks<Entry>(batch) : 0;
+    const unsigned blocks = share != 0 && share < batch.jobs ? share : batch.jobs;
+    striding_kernel<Entry><<<blocks, threads, shared_bytes, batch.stream>>>(
+        table, batch.jobs, batch.pinned, batch.device, shared_bytes);
+  } else {
+    batch_kernel<Entry><<<batch.jobs, threads, shared_bytes, batch.stream>>>(
+        table, batch.pinned, batch.device, shared_bytes);
+  }
 }
 
 }  // namespace sluice::detail

@@ -205,7 +205,7 @@ class typed_item_source final : public item_source {
     return stored.view(described);
   }
 
-  static inline job_kind shared_kind = batch_kind<Kernel, view_of<Stored>...>(true);
+  static inline job_kind shared_kind = batch_kind<true, Kernel, view_of<Stored>...>(true);
 
   Kernel kernel_;
   std::tuple<Stored...> stored_;

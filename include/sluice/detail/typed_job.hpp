@@ -158,7 +158,8 @@ int call_stage(staged_function<Stages...>& function, unsigned stage, job_context
 // A kernel that both compilers see is two kinds of job, and only nvcc's can run on a GPU.
 inline namespace SLUICE_COMPILER_NAMESPACE {
 
-template <class Kernel, class... Views>
+/// With `Strides`, a block may run several entries in turn.
+template <bool Strides, class Kernel, class... Views>
 constexpr job_kind batch_kind(bool ends_without_user_code) {
   using entry = batch_entry<Kernel, Views...>;
   static_assert(std::is_invocable_v<const Kernel&, lanes, Views...>,
@@ -172,7 +173,7 @@ constexpr job_kind batch_kind(bool ends_without_user_code) {
           .peek_last_error = &peek_last_cuda_error,
           .entry_bytes = sizeof(entry),
 #ifdef __CUDACC__
-          .launch_batch = &launch_batch<entry>,
+          .launch_batch = &launch_batch<entry, Strides>,
 #endif
           .run_entry_on_host = &run_entry_on_host<entry>};
 }
@@ -274,7 +275,8 @@ class typed_job final : public job_of<result_of<Stored...>> {
         std::is_trivially_destructible_v<Function> &&
         ((std::is_trivially_destructible_v<Stored> || Stored::owns_only_a_vector) && ...);
     if constexpr (is_batched<Function>) {
-      return batch_kind<decltype(Function::kernel), view_of<Stored>...>(ends_without_user_code);
+      return batch_kind<false, decltype(Function::kernel), view_of<Stored>...>(
+          ends_without_user_code);
     } else {
       return {.stages = stage_count<Function>,
               .is_replayed = is_replayed<Function>,
