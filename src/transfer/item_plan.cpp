@@ -12,7 +12,7 @@
 namespace sluice::detail {
 namespace {
 
-constexpr std::size_t items_measured_at_once = 512;
+constexpr std::size_t runs_measured_at_once = 256;
 // The link reads from a core's own cache at half its rate, so a batch outgrows that (expert.tiny).
 constexpr std::size_t fullest_slab_bytes = std::size_t{4} << 20;
 // Towards the end batches shrink to this, so that all threads have some, and end together.
@@ -47,11 +47,10 @@ std::size_t common_length(const std::vector<list_shape>& lists) {
 }
 
 /// Cuts the items into batches of up to `full` bytes, with their entries. No thread copies anything
-/// until it has been through them all, so its loop keeps to registers (expert.tiny).
+/// until it has been through them all, so it takes whole runs where it can (expert.tiny).
 item_plan cut_into_batches(const item_order& order, std::size_t items, std::size_t full,
                            std::size_t slabs) {
-  const std::size_t entry_bytes = order.kind.entry_bytes;
-  std::array<std::size_t, items_measured_at_once> sizes{};
+  std::array<item_run, runs_measured_at_once> runs{};
   item_plan plan;
   std::size_t start = 0;
   std::size_t fair_end = items / slabs;
@@ -59,25 +58,31 @@ item_plan cut_into_batches(const item_order& order, std::size_t items, std::size
   std::size_t most_used = 0;
   std::size_t largest = 0;
   for (std::size_t index = 0; index < items;) {
-    const std::span measured(sizes.data(), std::min(sizes.size(), items - index));
-    order.source->measure(index, measured.size(), measured.data());
-    for (const std::size_t bytes : measured) {
-      if (bytes > largest) [[unlikely]] {
-        if (bytes > address_space_bytes) refuse_item(order, index);
-        largest = bytes;
+    const std::size_t count = order.source->measure(index, items, runs);
+    for (const item_run run : std::span(runs).first(count)) {
+      if (run.bytes > largest) [[unlikely]] {
+        if (run.bytes > address_space_bytes) refuse_item(order, index);
+        largest = run.bytes;
         plan.largest_item = index;
       }
-      const bool has_enough = used + bytes + entry_bytes > full ||
-                              index - start == most_batch_jobs ||
-                              (index >= fair_end && used >= least_closing_bytes);
-      if (has_enough && index != start) [[unlikely]] {
-        start = plan.starts.emplace_back(std::size_t{index});
-        fair_end = start + (items - start) / slabs;
-        most_used = std::max(most_used, used);
-        used = 0;
+      const std::size_t bytes = run.bytes + order.kind.entry_bytes;
+      for (const std::size_t run_end = index + run.items; index < run_end;) {
+        const bool has_enough = used + bytes > full || index - start == most_batch_jobs ||
+                                (index >= fair_end && used >= least_closing_bytes);
+        if (has_enough && index != start) [[unlikely]] {
+          start = plan.starts.emplace_back(std::size_t{index});
+          fair_end = start + (items - start) / slabs;
+          most_used = std::max(most_used, used);
+          used = 0;
+        }
+        std::size_t taken = 1;
+        if (index + 1 < std::min(run_end, fair_end) && used + bytes <= full) {
+          const std::size_t end = std::min({run_end, fair_end, start + most_batch_jobs});
+          taken = std::min(end - index, (full - used) / bytes);
+        }
+        used += taken * bytes;
+        index += taken;
       }
-      used += bytes + entry_bytes;
-      ++index;
     }
   }
   plan.starts.push_back(items);

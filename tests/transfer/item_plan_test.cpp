@@ -12,8 +12,12 @@ namespace {
 class sized_items final : public detail::item_source {
  public:
   explicit sized_items(std::vector<std::size_t> sizes) : sizes_(std::move(sizes)) {}
-  void measure(std::size_t first, std::size_t count, std::size_t* bytes) const override {
-    for (std::size_t i = 0; i < count; ++i) bytes[i] = detail::round_up(sizes_[first + i], 64);
+  std::size_t measure(std::size_t first, std::size_t end,
+                      std::span<detail::item_run> runs) const override {
+    std::size_t next = first;
+    while (next < end && sizes_[next] == sizes_[first]) ++next;
+    runs[0] = {detail::round_up(sizes_[first], 64), next - first};
+    return 1;
   }
   void find(std::size_t first, std::size_t count, detail::item_range* found) const override {
     static std::byte somewhere;

@@ -22,12 +22,20 @@ struct item_range {
   bool is_null_with_size() const { return data == nullptr && bytes != 0; }
 };
 
+/// Neighbouring items that are alike in size.
+struct item_run {
+  /// What each takes in a slab, or `overflowed` if it has a null range with a size.
+  std::size_t bytes;
+  std::size_t items;
+};
+
 /// Arrays of ranges have one for each list, item after item. Any number of threads may use it.
 class item_source {
  public:
   virtual ~item_source() = default;
-  /// The bytes that each item takes in a slab, or `overflowed` if it has a null range with a size.
-  virtual void measure(std::size_t first, std::size_t count, std::size_t* bytes) const = 0;
+  /// Fills `runs` with those from `first` on, as far as `end`. Returns how many it has filled.
+  virtual std::size_t measure(std::size_t first, std::size_t end,
+                              std::span<item_run> runs) const = 0;
   virtual void find(std::size_t first, std::size_t count, item_range* on_host) const = 0;
   /// Writes a batch's table, but for the placement in each entry.
   virtual void pack(std::size_t count, const item_range* on_device, std::byte* table) const = 0;
@@ -136,15 +144,19 @@ class typed_item_source final : public item_source {
     return made;
   }
 
-  void measure(std::size_t first, std::size_t count, std::size_t* bytes) const override {
-    const auto measure_all = [=](const Stored&... each) {
-      for (std::size_t i = 0; i < count; ++i) {
+  std::size_t measure(std::size_t first, std::size_t end, std::span<item_run> runs) const override {
+    const auto measure_all = [&](const Stored&... each) {
+      std::size_t filled = 0;
+      for (std::size_t next = first; next < end && filled < runs.size();) {
+        const std::size_t start = next++;
         std::size_t sum = 0;
-        ((sum = saturating_sum(sum, packed_bytes(each, first + i))), ...);
-        bytes[i] = sum;
+        ((sum = saturating_sum(sum, packed_bytes(each, start))), ...);
+        while (next < end && (is_alike(each, next, start) && ...)) ++next;
+        runs[filled++] = {sum, next - start};
       }
+      return filled;
     };
-    std::apply(measure_all, stored_);
+    return std::apply(measure_all, stored_);
   }
 
   void find(std::size_t first, std::size_t count, item_range* on_host) const override {
@@ -183,6 +195,17 @@ class typed_item_source final : public item_source {
       return range.is_null_with_size() ? overflowed : round_up(range.bytes, packed_alignment);
     } else {
       return 0;
+    }
+  }
+
+  template <class Argument>
+  static bool is_alike([[maybe_unused]] const Argument& stored, [[maybe_unused]] std::size_t index,
+                       [[maybe_unused]] std::size_t model) {
+    if constexpr (is_list<Argument>) {
+      const item_range range = stored.range_of(index);
+      return range.bytes == stored.range_of(model).bytes && range.data != nullptr;
+    } else {
+      return true;
     }
   }
 
