@@ -166,13 +166,11 @@ bool channel::has_arrived(in_flight_copy& each, instant now) {
       pace_.learn(part.bytes, each.looks + 1);
     return true;
   }
-  if (result != status::not_ready) {
+  if (query_tally::is_failure(result)) {
     part.has_failed = true;
     fail(*each.what.of, device_.call_failed(result, "a copy"));
-    if (poisons_context(result) || ++each.failed_queries == most_failed_queries) return true;
-  } else {
-    each.failed_queries = 0;
   }
+  if (each.queries.shows_empty(result)) return true;
   if (now >= each.look_at) {
     ++each.looks;
     each.look_at = now + pace_.next_look(part.bytes, now - each.due, policy);

@@ -10,6 +10,7 @@
 #include "copy/cutter.hpp"
 #include "copy/tuning.hpp"
 #include "copy/turn_order.hpp"
+#include "driver/checked_calls.hpp"
 
 namespace sluice::detail {
 
@@ -61,7 +62,7 @@ class channel {
     instant due = never;  // `never` while it is behind another.
     instant look_at = never;
     unsigned looks = 0;
-    unsigned failed_queries = 0;
+    query_tally queries{};
   };
 
   void collect_host_work(pump_result& result);

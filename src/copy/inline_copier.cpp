@@ -54,7 +54,7 @@ void inline_copier::destroy() noexcept {
   const std::size_t even_share = round_up(bytes / most_pieces + 1, block_alignment);
   piece_bytes_ = is_staged && box.is_flat() ? std::max(least_piece_bytes, even_share) : bytes;
   pieces_ = (bytes + piece_bytes_ - 1) / piece_bytes_;
-  pieces_arrived_ = valid_bytes_ = failed_queries_ = 0;
+  pieces_arrived_ = valid_bytes_ = 0;
   has_ended_ = false;
   failure_.reset();
 
@@ -83,14 +83,8 @@ void inline_copier::destroy() noexcept {
   }
   // Even after a failure, the memory is in use until the stream is empty.
   const status result = device_.driver().query(stream_);
-  if (result == status::not_ready) {
-    failed_queries_ = 0;
-    return false;
-  }
-  if (result != status::ok) {
-    fail(result);
-    if (!poisons_context(result) && ++failed_queries_ < most_failed_queries) return false;
-  }
+  if (query_tally::is_failure(result)) fail(result);
+  if (!queries_.shows_empty(result)) return false;
   if (!failure_ && stages_out_) stage_out();
   if (!failure_) valid_bytes_ = whole_.bytes();
   if (slot_.bytes() != 0) slot_.release();

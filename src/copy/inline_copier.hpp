@@ -8,6 +8,7 @@
 #include "copy/chunk.hpp"
 #include "copy/copy_request.hpp"
 #include "device/device_context.hpp"
+#include "driver/checked_calls.hpp"
 
 namespace sluice::detail {
 
@@ -57,7 +58,7 @@ class inline_copier {
   std::size_t piece_bytes_ = 0;
   std::size_t pieces_ = 0;
   std::size_t pieces_arrived_ = 0;
-  unsigned failed_queries_ = 0;
+  query_tally queries_;
   bool has_ended_ = false;
   std::size_t valid_bytes_ = 0;
   std::optional<error> failure_;

@@ -105,15 +105,10 @@ bool item_runner::has_ended(instant now) {
   device_context& device = owner_.device();
   item_batch& batch = *running_->batch;
   const status result = device.driver().query(stream_.slot()->stream);
-  if (result == status::not_ready) {
-    failed_queries_ = 0;
-    return false;
-  }
-  if (result != status::ok) {
+  if (query_tally::is_failure(result)) {
     batch.fail(device.call_failed(result, "its work on the stream"));
-    if (!poisons_context(result) && ++failed_queries_ < most_failed_queries) return false;
   }
-  failed_queries_ = 0;
+  if (!queries_.shows_empty(result)) return false;
   // A query can succeed although its kernel has faulted, if another thread is told first.
   if (device.is_lost()) batch.fail(device.loss());
   if (batch.enqueue_downloads(stream_.slot()->stream)) {
@@ -129,14 +124,14 @@ bool item_runner::ends_soon() {
   waiting_since_ = clock::now();
   const instant limit = waiting_since_ + (may_spin ? longest_spin : duration::zero());
   for (instant now = waiting_since_; !has_ended(now); now = clock::now()) {
-    if (now >= limit || failed_queries_ != 0) return false;
+    if (now >= limit || queries_.failures() != 0) return false;
     relax();
   }
   return true;
 }
 
 instant item_runner::next_poll(instant now) const {
-  if (failed_queries_ != 0) return now + tuning::least_poll_delay * failed_queries_;
+  if (queries_.failures() != 0) return now + tuning::least_poll_delay * queries_.failures();
   return now + poll_delay(now - waiting_since_, {.mode = owner_.options().wait});
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "driver/checked_calls.hpp"
 #include "jobs/scheduler.hpp"
 #include "transfer/item_batch.hpp"
 #include "transfer/item_plan.hpp"
@@ -76,7 +77,7 @@ class item_runner final : private task {
   slot* running_ = nullptr;
   slot* ended_ = nullptr;
   instant waiting_since_;
-  unsigned failed_queries_ = 0;
+  query_tally queries_;
   bool has_asked_ = false;
   bool is_abandoned_ = false;
   bool has_left_ = false;

@@ -27,7 +27,7 @@ instant stream_watch::begin(stream_handle stream, subject awaited) {
   subject_ = awaited;
   began_ = clock::now();
   last_busy_ = {};
-  failed_queries_ = 0;
+  queries_ = {};
   has_tried_event_ = false;
   pace_ = {services_.options.wait, {}, wake_latency(), streams_.in_use()};
   if (awaited == subject::kernels && !pace_.is_crowded() && is_one_call(jobs_)) {
@@ -38,18 +38,15 @@ instant stream_watch::begin(stream_handle stream, subject awaited) {
 
 bool stream_watch::is_empty(instant now) {
   const status result = services_.device.driver().query(stream_);
-  if (result == status::ok) return true;
-  if (result == status::not_ready) {
-    failed_queries_ = 0;
-    last_busy_ = now - began_;
-    return false;
+  if (result == status::not_ready) last_busy_ = now - began_;
+  if (query_tally::is_failure(result)) {
+    jobs_.fail(services_.device.call_failed(result, "its work on the stream"));
   }
-  jobs_.fail(services_.device.call_failed(result, "its work on the stream"));
-  return poisons_context(result) || ++failed_queries_ == most_failed_queries;
+  return queries_.shows_empty(result);
 }
 
 instant stream_watch::next_poll(instant now) {
-  if (failed_queries_ != 0) return now + tuning::least_poll_delay * failed_queries_;
+  if (queries_.failures() != 0) return now + tuning::least_poll_delay * queries_.failures();
   pace_.streams = streams_.in_use();
   if (subject_ == subject::kernels && !has_tried_event_ &&
       suits_blocking_event(last_busy_, pace_)) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "driver/checked_calls.hpp"
 #include "executor/wake_policy.hpp"
 #include "jobs/dispatch/job_group.hpp"
 #include "jobs/dispatch/stream_pool.hpp"
@@ -47,7 +48,7 @@ class stream_watch final : private task {
   pace pace_;
   instant began_;
   duration last_busy_{};
-  unsigned failed_queries_ = 0;
+  query_tally queries_;
   bool has_tried_event_ = false;
   std::atomic<bool> is_on_event_{false};
   shutdown_token event_token_;
