@@ -217,7 +217,7 @@ void call_watcher::on_call_inside_run(CUpti_CallbackId id, const CUpti_CallbackD
       begins && since != 0 && thread.call->begin - since >= least_overhead) {
     file_->add(format::overhead_record{since, thread.call->begin, thread.id});
   }
-  if (begins && called.is_runtime && called.api.kind == call_kind::launch) {
+  if (begins && called.is_runtime && called.api.kind == call_kind::launch && !thread.new_context) {
     thread.launch = thread_state::launch_stage::begun;
   }
   if (arrived != 0) count_own_time(thread, arrived, called.api.kind);

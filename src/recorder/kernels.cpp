@@ -60,17 +60,23 @@ std::vector<std::uint32_t> kernel_watcher::parameter_bytes(void* kernel) const {
 [[gnu::hot]] bool kernel_watcher::launched(void* kernel, void* const* parameters,
                                            trace::time_ns time, kernel_cache& known) {
   kernel_info& info = find(kernel, nullptr, known);
-  if (parameters != nullptr && live_count_.load(std::memory_order_relaxed) >= few_allocations) {
-    const std::uint64_t made = made_.load(std::memory_order_relaxed);
-    known.launches_since = known.allocations_seen == made ? known.launches_since + 1 : 0;
-    known.allocations_seen = made;
-    if (is_searched(known.launches_since)) search(kernel, info, parameters, time);
-  }
+  if (count_launch(parameters, known)) search(kernel, info, parameters, time);
   return !std::exchange(info.was_launched, true);
 }
 
-[[gnu::hot]] trace::string_id kernel_watcher::launch_again(void* kernel,
-                                                           kernel_cache& known) const noexcept {
+[[gnu::hot]] bool kernel_watcher::count_launch(void* const* parameters,
+                                               kernel_cache& known) const noexcept {
+  if (parameters == nullptr || live_count_.load(std::memory_order_relaxed) < few_allocations) {
+    return false;
+  }
+  const std::uint64_t made = made_.load(std::memory_order_relaxed);
+  known.launches_since = known.allocations_seen == made ? known.launches_since + 1 : 0;
+  known.allocations_seen = made;
+  return is_searched(known.launches_since);
+}
+
+[[gnu::hot]] trace::string_id kernel_watcher::name_if_routine(void* kernel,
+                                                              kernel_cache& known) const noexcept {
   const kernel_info* const info = known.kernels.find(reinterpret_cast<std::uintptr_t>(kernel));
   if (info == nullptr || !info->was_launched || info->name == 0 ||
       known.generation != generation_.load(std::memory_order_relaxed)) [[unlikely]] {
@@ -81,7 +87,6 @@ std::vector<std::uint32_t> kernel_watcher::parameter_bytes(void* kernel) const {
       is_searched(known.launches_since + 1)) [[unlikely]] {
     return 0;
   }
-  ++known.launches_since;
   return info->name;
 }
 

@@ -45,9 +45,10 @@ class kernel_watcher {
   /// it is the kernel's first on this thread since code was last unloaded.
   [[nodiscard]] bool launched(void* kernel, void* const* parameters, trace::time_ns time,
                               kernel_cache& known);
-  /// In place of find() and launched(), where those would only count the launch. Returns the
-  /// kernel's name, or else 0 with nothing done.
-  [[nodiscard]] trace::string_id launch_again(void* kernel, kernel_cache& known) const noexcept;
+  /// The kernel's name, if launched() would do no more than count_launch(), and else 0.
+  [[nodiscard]] trace::string_id name_if_routine(void* kernel, kernel_cache& known) const noexcept;
+  /// Returns whether that launch's parameters are due to be searched.
+  bool count_launch(void* const* parameters, kernel_cache& known) const noexcept;
   /// A batch of copies has an end at that address.
   void touched(std::uint64_t address, trace::time_ns time);
 

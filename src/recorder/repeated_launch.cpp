@@ -31,6 +31,8 @@ namespace sluice::recorder {
     if (data.callbackSite != CUPTI_API_EXIT || status_of(data) != 0) [[unlikely]]
       return false;
     if (--thread.depth != 0) {
+      // A search that has become due only since the launch began is left to the next one.
+      kernels_.count_launch(thread.found.kernel_parameters, thread.kernels);
       thread.launch = returned;
     } else {
       thread.kept_call = thread.log.end(trace::live::now());
@@ -61,7 +63,7 @@ namespace sluice::recorder {
   call.stream = streams_.find_cached(thread.stream, thread.streams);
   if (call.stream == trace::no_stream) [[unlikely]]
     return false;
-  call.operand = kernels_.launch_again(thread.found.kernel, thread.kernels);
+  call.operand = kernels_.name_if_routine(thread.found.kernel, thread.kernels);
   return call.operand != 0;
 }
 

@@ -32,6 +32,14 @@ bool has_frame(const trace::run& run, detail_kind kind, std::string_view functio
          });
 }
 
+TEST(Launches, ThatAreRefusedKeepNoOtherKernelFromBeingSearched) {
+  const trace::run run = std::move(record_fault("old-buffers").at(0));
+  values used;
+  for (const trace::memory_use& use : run.uses) used.push_back(use.address);
+  std::ranges::sort(used);
+  EXPECT_EQ(used, (values{0x1000, 0x2000}));
+}
+
 TEST(FaultDetails, GiveTheFreeMemoryAtAFailedAllocation) {
   const auto runs = record_fault("out-of-memory");
   const trace::run& run = runs.at(0);

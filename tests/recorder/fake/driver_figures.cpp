@@ -22,6 +22,13 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction /
   return *value != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+// Every kernel takes one pointer.
+CUresult cuFuncGetParamInfo(CUfunction /*kernel*/, size_t index, size_t* offset, size_t* bytes) {
+  *offset = 0;
+  *bytes = sizeof(void*);
+  return index == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   *free = size_t{1} << 30;
   *total = size_t{80} << 30;

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -79,6 +80,27 @@ void launch_no_kernel(const char* name) {
   fake::call("cudaLaunchKernel_v7000", &parameters, [] { return cudaErrorInvalidDeviceFunction; });
 }
 
+// Long after the last allocation, two kernels of a loop use a buffer each. The third is refused.
+void use_old_buffers() {
+  for (CUdeviceptr address = 0x1000; address <= 0x9000; address += 0x1000) {
+    CUdeviceptr memory = address;
+    const cuMemAlloc_v2_params parameters{&memory, 0x1000};
+    fake::call("cuMemAlloc_v2", &parameters, [] { return 0; });
+  }
+  static std::array<char, 3> kernels;
+  for (std::size_t i = 0; i < 6000; ++i) {
+    const std::size_t which = i % kernels.size();
+    CUdeviceptr buffer = i < 5000 ? 0 : 0x1000 * (which + 1);
+    void* argument = &buffer;
+    cuLaunchKernel_params parameters{};
+    parameters.f = reinterpret_cast<CUfunction>(&kernels.at(which));
+    parameters.kernelParams = &argument;
+    const auto answer = [&] { return which == 2 && i > 2 ? 1 : 0; };
+    fake::call("cudaLaunchKernel_v7000", nullptr,
+               [&] { return fake::call("cuLaunchKernel", &parameters, answer); });
+  }
+}
+
 void load_library() {
   const auto plugin =
       std::filesystem::read_symlink("/proc/self/exe").replace_filename("fake/libwarming.so");
@@ -98,6 +120,7 @@ const std::map<std::string, std::function<void()>> behaviours{
     {"large-stack", [] { launch(1), launch(1); }},
     {"refused-kernel", [] { launch_no_kernel("assign"); }},
     {"no-kernel", [] { launch_no_kernel(reinterpret_cast<const char*>(0x1000)); }},
+    {"old-buffers", use_old_buffers},
     {"loads-library", load_library},
     {"destroyed-stream", use_destroyed_stream},
     {"child-fails", [] { in_child([] { allocate(3); }); }},
