@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "support/gpu_support.cuh"
 #include "transfer/item_checks.hpp"
 
@@ -28,6 +30,40 @@ TEST_F(items_on_gpu, a_kernel_that_fetches_its_items_returns_them_batch_after_ba
   const std::vector<words> expected = each_transformed(items);
   for_each_item(gpu, batched(transform_batch()), inout_each(items)).get();
   EXPECT_TRUE(items == expected);
+}
+
+/// Takes all the registers that a block of 1024 lanes may have, with nvcc 13.0 for sm_90.
+struct power_sums {
+  static constexpr unsigned count = 48;
+
+  SLUICE_KERNEL void operator()(lanes threads, span<const float> values, span<float> sums) const {
+    float own[count] = {};
+    for (const std::size_t at : threads.over(values.size())) {
+      const float value = values[at];
+      float power = 1;
+      for (unsigned i = 0; i < count; ++i) {
+        own[i] += power;
+        power *= value;
+      }
+    }
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#endif
+    for (unsigned i = 0; i < count; ++i) {
+      const float sum = threads.sum(own[i]);
+      if (threads.is_first()) sums[i] = sum;
+    }
+  }
+};
+
+TEST_F(items_on_gpu, may_fill_a_blocks_registers) {
+  runtime gpu(on_gpu());
+  const std::vector<std::array<float, 2>> values(3000, {2, 2});
+  std::vector<std::array<float, power_sums::count>> sums(values.size());
+  for_each_item(gpu, batched(power_sums(), {.lanes = 1024}), in_each(values), out_each(sums)).get();
+  for (const auto& each : sums) {
+    for (int i = 0; i < std::ssize(each); ++i) ASSERT_EQ(each[i], std::ldexp(2.0F, i));
+  }
 }
 
 }  // namespace

@@ -54,19 +54,18 @@ __global__ void striding_kernel(const Entry* table, unsigned entries, std::byte*
 template <class Entry, bool Strides>
 void preload_batch() {
   cudaFuncAttributes attributes;
-  cudaError_t result;
+  bool is_loaded = cudaFuncGetAttributes(&attributes, batch_kernel<Entry>) == cudaSuccess;
   if constexpr (Strides) {
-    result = cudaFuncGetAttributes(&attributes, striding_kernel<Entry>);
-  } else {
-    result = cudaFuncGetAttributes(&attributes, batch_kernel<Entry>);
+    is_loaded &= cudaFuncGetAttributes(&attributes, striding_kernel<Entry>) == cudaSuccess;
   }
-  if (result != cudaSuccess) cudaGetLastError();
+  if (!is_loaded) cudaGetLastError();
 }
 
 template <class Entry, bool Strides>
 inline const kernel_registration batch_registration{&preload_batch<Entry, Strides>};
 
-/// The launch's share of the blocks that the GPU holds at once. 0 if a call fails.
+/// The launch's share of the blocks that the GPU holds at once. 0 if the loop takes more registers
+/// than a block has.
 template <class Entry>
 unsigned share_of_blocks(const batch_launch& batch) {
   int device = 0;
@@ -86,13 +85,14 @@ void launch_batch(const batch_launch& batch) {
   const auto [threads, shared_bytes] = batch.shape;
   if constexpr (Strides) {
     const unsigned share = batch.pinned != nullptr ? share_of_blocks<Entry>(batch) : 0;
-    const unsigned blocks = share != 0 && share < batch.jobs ? share : batch.jobs;
-    striding_kernel<Entry><<<blocks, threads, shared_bytes, batch.stream>>>(
-        table, batch.jobs, batch.pinned, batch.device, shared_bytes);
-  } else {
-    batch_kernel<Entry><<<batch.jobs, threads, shared_bytes, batch.stream>>>(
-        table, batch.pinned, batch.device, shared_bytes);
+    if (share != 0 && share < batch.jobs) {
+      striding_kernel<Entry><<<share, threads, shared_bytes, batch.stream>>>(
+          table, batch.jobs, batch.pinned, batch.device, shared_bytes);
+      return;
+    }
   }
+  batch_kernel<Entry><<<batch.jobs, threads, shared_bytes, batch.stream>>>(
+      table, batch.pinned, batch.device, shared_bytes);
 }
 
 }  // namespace sluice::detail
