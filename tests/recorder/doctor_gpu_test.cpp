@@ -31,7 +31,9 @@ class DoctorOnGpu : public testing::Test {
       if (expected.contains(warned) || !expected.contains({finding.rule, 0})) found.insert(warned);
     }
     std::erase_if(expected, [](const mark& next) { return next.second == 0; });
-    EXPECT_EQ(found, expected);
+    std::string said;
+    for (const analysis::finding& finding : diagnosis.findings) said += finding.message + '\n';
+    EXPECT_EQ(found, expected) << "with the notes, it says:\n" << said;
     ASSERT_EQ(result.runs.size(), 1U);
     EXPECT_TRUE(diagnosis.complete || result.status != 0);
   }

@@ -14,10 +14,10 @@ namespace sluice {
 
 /// Throws errc::out_of_memory or errc::launch_failed for a cuFFT call that failed. In a job
 /// function, that fails the job.
-inline void check_cufft(cufftResult result) {
+inline void check_cufft(cufftResult result, const char* call = "a cuFFT call") {
   if (result == CUFFT_SUCCESS) return;
   throw error(result == CUFFT_ALLOC_FAILED ? errc::out_of_memory : errc::launch_failed,
-              "a cuFFT call failed with cufftResult " + std::to_string(result));
+              std::string(call) + " failed with cufftResult " + std::to_string(result));
 }
 
 namespace detail {
@@ -32,10 +32,11 @@ struct cufft_shape {
 class cufft_owner {
  public:
   explicit cufft_owner(cufft_shape shape) : cufft_owner() {
-    check_cufft(cufftSetAutoAllocation(plan, 0));
+    check_cufft(cufftSetAutoAllocation(plan, 0), "cufftSetAutoAllocation");
     check_cufft(cufftMakePlanMany64(plan, static_cast<int>(shape.rank), shape.sizes.data(), nullptr,
                                     1, 0, nullptr, 1, 0, static_cast<cufftType>(shape.type),
-                                    shape.batch, &work_bytes));
+                                    shape.batch, &work_bytes),
+                "cufftMakePlanMany64");
   }
   cufft_owner(const cufft_owner&) = delete;
   cufft_owner& operator=(const cufft_owner&) = delete;
@@ -45,7 +46,7 @@ class cufft_owner {
   std::size_t work_bytes = 0;
 
  private:
-  cufft_owner() { check_cufft(cufftCreate(&plan)); }
+  cufft_owner() { check_cufft(cufftCreate(&plan), "cufftCreate"); }
 };
 
 }  // namespace detail
@@ -72,9 +73,10 @@ inline cufftHandle cufft_plan(job_context job, cufftType type,
   CUstream_st* const stream = job.stream();
   const auto make = [&shape] { return detail::cufft_owner(shape); };
   const auto& owner = job.cached<detail::cufft_owner>(shape, make, {plan_bytes, true});
-  check_cufft(cufftSetStream(owner.plan, stream));
+  check_cufft(cufftSetStream(owner.plan, stream), "cufftSetStream");
   if (owner.work_bytes != 0) {
-    check_cufft(cufftSetWorkArea(owner.plan, job.workspace(owner.work_bytes).data()));
+    check_cufft(cufftSetWorkArea(owner.plan, job.workspace(owner.work_bytes).data()),
+                "cufftSetWorkArea");
   }
   return owner.plan;
 }
