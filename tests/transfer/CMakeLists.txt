@@ -9,7 +9,7 @@ sluice_warnings(transfer_suite)
 sluice_add_test(transfer
   SOURCES
     arithmetic_test.cpp item_plan_test.cpp items_test.cpp kernels_host.cpp managed_test.cpp
-    sharing_test.cpp
+    mapped_items_test.cpp sharing_test.cpp
   USES transfer_suite)
 
 if(SLUICE_HAVE_CUDA)

@@ -3,28 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
-#include <random>
 #include <span>
 #include <vector>
 
-#include "support/support.hpp"
+#include "transfer/sample_items.hpp"
 
 // The same kernels and checks of for_each_item() for the host back end and the GPU.
 
 namespace sluice::testing {
 namespace {
-
-std::vector<words> sample_items(std::size_t count, std::size_t least, std::size_t most) {
-  std::mt19937 random(count);
-  std::vector<words> items(count);
-  for (words& each : items) each = sample_words(least + random() % (most - least + 1), random());
-  return items;
-}
-
-std::vector<words> each_transformed(std::vector<words> items) {
-  for (words& each : items) each = all_transformed(std::move(each));
-  return items;
-}
 
 /// Uses every kind of argument. Its outputs are of other sizes than its inputs.
 struct mix_items {

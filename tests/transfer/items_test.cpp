@@ -25,16 +25,9 @@ struct held_at_mark {
   gate* held_by;
 };
 
-/// Items that make some dozens of batches on a runtime with these options.
+/// Items that make some dozens of batches on a runtime with small_slabs().
 class items : public ::testing::Test {
  protected:
-  static runtime_options small_slabs() {
-    return {.back_end = back_end::host,
-            .streams = 4,
-            .transfer_threads = 2,
-            .staging_bytes = 256 << 10};
-  }
-
   static runtime_options one_stream() {
     runtime_options options = small_slabs();
     options.streams = 1;
@@ -252,83 +245,6 @@ TEST_F(items, bad_input_fails_before_any_item_is_touched) {
   EXPECT_TRUE(holds_nothing(gpu));
   EXPECT_TRUE(is_error(error_from([&] { items_done(gpu.submit(do_nothing()).handle()); }),
                        errc::invalid_argument, "only for_each_item"));
-}
-
-/// Does on the host what the GPU's batch kernel does with mapped memory.
-template <class Entry>
-void launch_as_on_gpu(const detail::batch_launch& batch) {
-  ASSERT_NE(batch.pinned, nullptr);
-  const auto copy = [](std::byte* to, const std::byte* from, detail::slab_extent part) {
-    std::copy_n(from + part.offset, part.bytes, to + part.offset);
-  };
-  // Backwards, since blocks run in any order.
-  for (unsigned block = batch.jobs; block-- > 0;) {
-    const Entry entry = static_cast<const Entry*>(batch.table)[block];
-    copy(batch.device, batch.pinned, entry.placement.in);
-    copy(batch.device, batch.pinned, entry.placement.inout);
-    entry.call(lanes(nullptr, 0));
-    copy(batch.pinned, batch.device, entry.placement.inout);
-    copy(batch.pinned - entry.placement.outputs_moved_by, batch.device, entry.placement.out);
-  }
-}
-
-struct split_item {
-  void operator()(lanes threads, span<std::uint32_t> low, span<const std::uint32_t> from,
-                  span<std::uint32_t> changed, span<std::uint32_t> high) const {
-    std::fill(low.begin(), low.end(), from[0]);
-    std::fill(high.begin(), high.end(), from[from.size() - 1]);
-    transform_batch()(threads, changed);
-  }
-};
-
-/// Returns how many copies the driver made.
-template <class Kernel, class... Lists>
-long run_as_on_gpu(const runtime_options& options, Kernel kernel, const Lists&... lists) {
-  const auto driver = std::make_shared<scripted_driver>();
-  driver->reported.device.back_end = back_end::cuda;
-  runtime gpu(options, driver);
-  detail::item_order order =
-      detail::typed_item_source<Kernel, Lists...>::order(batched(kernel), lists...);
-  order.kind.launch_batch =
-      &launch_as_on_gpu<detail::batch_entry<Kernel, detail::view_of<Lists>...>>;
-  const long copies = driver->copies;
-  detail::job* const record = detail::new_item_job(job_options(), std::move(order));
-  EXPECT_EQ(code_of(detail::submit_job(gpu, record)), std::nullopt);
-  return driver->copies - copies;
-}
-
-TEST_F(items, on_mapped_memory_need_no_copy_by_the_driver) {
-  // Some items' outputs fit over their inputs, and others' do not.
-  const std::vector<words> from = sample_items(items_.size(), 1, 1200);
-  std::vector<words> low = sample_items(items_.size(), 0, 700);
-  std::vector<words> high = sample_items(items_.size(), 1, 500);
-  EXPECT_EQ(run_as_on_gpu(small_slabs(), split_item(), out_each(low), in_each(from),
-                          inout_each(items_), out_each(high)),
-            0);
-  expect_done(items_.size(), false);
-  for (std::size_t i = 0; i < from.size(); ++i) {
-    ASSERT_EQ(low[i], words(low[i].size(), from[i].front()));
-    ASSERT_EQ(high[i], words(high[i].size(), from[i].back()));
-  }
-}
-
-struct reverse_item {
-  void operator()(lanes /*threads*/, span<const std::uint32_t> from, span<std::uint32_t> to) const {
-    std::reverse_copy(from.begin(), from.end(), to.begin());
-  }
-};
-
-TEST_F(items, on_mapped_memory_take_the_place_of_results_only_once_those_have_left) {
-  // Batches whose items are all of one size share a table.
-  for (const std::size_t least : {0, 2999, 3000}) {
-    std::vector<words> from = sample_items(600, least, 3000);
-    std::vector<words> to;
-    to.reserve(from.size());
-    for (const words& each : from) to.emplace_back(each.size());
-    EXPECT_EQ(run_as_on_gpu(small_slabs(), reverse_item(), in_each(from), out_each(to)), 0);
-    for (words& each : from) std::ranges::reverse(each);
-    EXPECT_TRUE(to == from) << least;
-  }
 }
 
 /// One thread takes the batches, so none goes on while another is held.
