@@ -116,6 +116,8 @@ inline constexpr duration callback_patience = microseconds(300);
 /// A job waits this long for a cached handle or plan, with none coming free, before it makes one
 /// for which the cache has no room.
 inline constexpr duration cache_patience = milliseconds(1000);
+/// A graph capture waits this long for cached objects to be made, and the other way round.
+inline constexpr duration capture_gate_patience = milliseconds(1000);
 /// A dynamic batch that waits for others to end looks this often whether a shutdown has begun.
 inline constexpr duration gathering_look = milliseconds(20);
 /// A job function that waits for another job looks again at what holds that job up after as long as

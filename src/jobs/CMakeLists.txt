@@ -6,7 +6,8 @@ sluice_add_part(jobs
     dispatch/batcher.cpp dispatch/custom_job.cpp dispatch/dispatch.cpp dispatch/dispatcher.cpp
     dispatch/job_context.cpp dispatch/job_group.cpp dispatch/launcher.cpp dispatch/layout.cpp
     dispatch/managed_arguments.cpp dispatch/mapping_policy.cpp dispatch/open_batch.cpp
-    dispatch/captured_graph.cpp dispatch/job_resources.cpp dispatch/object_cache.cpp
+    dispatch/capture_gate.cpp dispatch/captured_graph.cpp dispatch/job_resources.cpp
+    dispatch/object_cache.cpp
     dispatch/replayer.cpp dispatch/row_batch.cpp dispatch/row_batcher.cpp
     dispatch/returned_status.cpp dispatch/slab_copier.cpp dispatch/stream_pool.cpp
     dispatch/stream_watch.cpp

@@ -2,6 +2,7 @@
 
 #include <cub/device/device_reduce.cuh>
 #include <numeric>
+#include <thread>
 
 #include "sluice/adapters/cccl.hpp"
 #include "sluice/adapters/cub.hpp"
@@ -168,6 +169,24 @@ TEST_F(adapters, cufft_plans_are_shared_by_jobs_that_run_at_once_replayed_or_not
   }
   const auto no_size = [](job_context job) { cufft_plan(job, CUFFT_C2C, {0}); };
   EXPECT_TRUE(is_error(error_of(gpu.submit(no_size)), errc::invalid_argument, "cuFFT"));
+}
+
+// To plan a large prime size, cuFFT waits for the whole device.
+TEST_F(adapters, cufft_plans_prime_sizes_while_other_jobs_are_captured) {
+  runtime gpu(on_gpu());
+  const auto clear = [](cudaStream_t stream, span<int> x, int /*shape*/) {
+    for (int i = 0; i < 200; ++i) cudaMemsetAsync(x.data(), 0, sizeof(int), stream);
+  };
+  const std::jthread capturing([&](const std::stop_token& stop) {
+    for (int shape = 0; !stop.stop_requested(); ++shape) {
+      future<std::vector<int>> cleared = gpu.submit(replayed(clear), out<int>(1), shape);
+      cleared.wait();
+      EXPECT_EQ(cleared.failure(), nullptr);
+    }
+  });
+  for (const std::size_t size : {10'007, 10'009, 10'037, 10'039, 10'061, 10'067, 10'069, 10'079}) {
+    EXPECT_NO_THROW(gpu.run([size](job_context job) { cufft_plan(job, CUFFT_C2C, {size}); }));
+  }
 }
 
 TEST_F(adapters, a_pmr_vector_is_pinned_and_freeing_it_waits_for_nothing) {

@@ -1,7 +1,7 @@
 sluice_add_test(jobs
   SOURCES
-    admission_test.cpp arguments_test.cpp batch_stream_test.cpp chaos_test.cpp
-    mapping_policy_test.cpp
+    admission_test.cpp arguments_test.cpp batch_stream_test.cpp capture_gate_test.cpp
+    chaos_test.cpp mapping_policy_test.cpp
     dynamic_batch_test.cpp object_cache_test.cpp replay_test.cpp shaped_arguments_test.cpp
     progress_test.cpp results_test.cpp scheduling_test.cpp waiters_test.cpp
   USES sluice_test_properties)

@@ -1,9 +1,11 @@
 #include "jobs/dispatch/object_cache.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "executor/tuning.hpp"
 #include "executor/worker_pool.hpp"
+#include "jobs/dispatch/capture_gate.hpp"
 
 namespace sluice::detail {
 namespace {
@@ -98,6 +100,7 @@ object_cache::loan object_cache::make_one(lock_type& lock, shelf& on, std::size_
   while (!fits(bytes > most_bytes_ ? 0 : bytes) && evict_one(lock)) {
   }
   lock.unlock();
+  const capture_gate_pass pass(capture_gate_pass::side::object);
   const instant began = clock::now();
   std::shared_ptr<void> object;
   const auto end_making = [&] {
@@ -257,6 +260,8 @@ bool object_cache::evict_one(lock_type& lock, bool only_graphs) {
   drop_if_unused(home);
   lock.unlock();
   {
+    std::optional<capture_gate_pass> pass;
+    if (!oldest->is_graph) pass.emplace(capture_gate_pass::side::object);
     const bound_thread bound(device_.driver());
     oldest.reset();
   }

@@ -44,6 +44,7 @@ void replayer::release() noexcept {
 void replayer::capture(std::span<const argument> given, const function_call& call) {
   const std::vector<argument> relocated = own_->relocated(given);
   for (int attempt = 1;; ++attempt) {
+    pass_.emplace(capture_gate_pass::side::capture);
     status result = own_->begin_capture(stream_);
     std::optional<error> failure;
     was_interrupted_ = false;
@@ -53,6 +54,7 @@ void replayer::capture(std::span<const argument> given, const function_call& cal
       is_capturing_ = false;
       result = own_->end_capture(stream_, !failure && !was_interrupted_);
     }
+    pass_.reset();
     if (device_.is_lost()) throw error(device_.loss());
     if (failure && is_capture_error(failure->driver_status())) {
       result = static_cast<status>(failure->driver_status());
@@ -72,8 +74,10 @@ void replayer::outside_capture(const std::function<void()>& action) {
   was_interrupted_ = true;
   gpu.end_capture(stream_, nullptr);
   is_capturing_ = false;
+  pass_.reset();
   // What the function enqueues from here on must not run.
   const auto resume = [&] {
+    pass_.emplace(capture_gate_pass::side::capture);
     is_capturing_ = true;
     const status result = gpu.begin_capture(stream_);
     if (result != status::ok) throw device_.call_failed(result, "capturing its graph");

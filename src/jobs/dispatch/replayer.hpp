@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "jobs/dispatch/capture_gate.hpp"
 #include "jobs/dispatch/captured_graph.hpp"
 
 namespace sluice::detail {
@@ -44,6 +45,7 @@ class replayer {
   captured_graph* graph_ = nullptr;  // In one of the next two.
   object_cache::loan loan_;
   std::shared_ptr<captured_graph> own_;
+  std::optional<capture_gate_pass> pass_;  // During a capture.
   bool is_capturing_ = false;
   bool was_interrupted_ = false;
 };
