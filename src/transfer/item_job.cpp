@@ -33,7 +33,8 @@ item_limits limits_of(scheduler& owner) {
   };
   return {transfer_thread_cap({options.transfer_threads}, owner.cores(), 0),
           std::min({options.staging_bytes, share(limit.device_bytes, used.device_bytes),
-                    share(limit.pinned_bytes, used.pinned_bytes)})};
+                    share(limit.pinned_bytes, used.pinned_bytes)}),
+          &owner.workers()};
 }
 
 }  // namespace

@@ -4,7 +4,9 @@
 #include <array>
 #include <span>
 #include <string>
+#include <utility>
 
+#include "executor/parallel_for.hpp"
 #include "jobs/dispatch/layout.hpp"
 #include "memory/pool.hpp"
 #include "transfer/checks.hpp"
@@ -13,6 +15,8 @@ namespace sluice::detail {
 namespace {
 
 constexpr std::size_t runs_measured_at_once = 256;
+// So many take about as long to measure as a worker takes to wake.
+constexpr std::size_t least_stretch_items = 16'384;
 // The link reads from a core's own cache at half its rate, so a batch outgrows that (expert.tiny).
 constexpr std::size_t fullest_slab_bytes = std::size_t{4} << 20;
 // Towards the end batches shrink to this, so that all threads have some, and end together.
@@ -46,20 +50,51 @@ std::size_t common_length(const std::vector<list_shape>& lists) {
                                                 " is a null pointer with a size");
 }
 
-/// Cuts the items into batches of up to `full` bytes, with their entries. No thread copies anything
-/// until it has been through them all, so it takes whole runs where it can (expert.tiny).
-item_plan cut_into_batches(const item_order& order, std::size_t items, std::size_t full,
-                           std::size_t slabs) {
+/// Neighbouring items, with the runs of the first of them.
+struct item_stretch {
+  std::size_t first = 0;
+  std::size_t end = 0;
   std::array<item_run, runs_measured_at_once> runs{};
+  std::size_t measured = 0;
+};
+
+/// No thread copies anything until all items have been measured, and one core takes 3% of the
+/// job's time to read long lists (expert.tiny). Items of one size are one run, so are done here.
+std::vector<item_stretch> measure_ahead(const item_order& order, std::size_t items,
+                                        const item_limits& limits) {
+  const std::size_t most = limits.helpers != nullptr ? 4 * std::size_t{limits.threads} : 1;
+  std::vector<item_stretch> all(std::clamp<std::size_t>(items / least_stretch_items, 1, most));
+  for (std::size_t i = 1; i < all.size(); ++i)
+    all[i - 1].end = all[i].first = items / all.size() * i;
+  all.back().end = items;
+  if (limits.helpers == nullptr || all.size() == 1) return all;
+  const std::size_t threads = std::min<std::size_t>(limits.threads, all.size());
+  parallel_for(*limits.helpers, threads - 1, all.size(), [&](std::size_t i) {
+    try {
+      all[i].measured = order.source->measure(all[i].first, all[i].end, all[i].runs);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the caller measures it again.
+    }
+  });
+  return all;
+}
+
+/// Cuts the items into batches of up to `full` bytes, with their entries. It takes whole runs where
+/// it can.
+item_plan cut_into_batches(const item_order& order, std::vector<item_stretch> stretches,
+                           std::size_t full, std::size_t slabs) {
+  const std::size_t items = stretches.back().end;
   item_plan plan;
   std::size_t start = 0;
   std::size_t fair_end = items / slabs;
   std::size_t used = 0;
   std::size_t most_used = 0;
   std::size_t largest = 0;
+  auto stretch = stretches.begin();
   for (std::size_t index = 0; index < items;) {
-    const std::size_t count = order.source->measure(index, items, runs);
-    for (const item_run run : std::span(runs).first(count)) {
+    if (index == stretch->end) ++stretch;
+    std::size_t count = std::exchange(stretch->measured, 0);
+    if (count == 0) count = order.source->measure(index, stretch->end, stretch->runs);
+    for (const item_run run : std::span(stretch->runs).first(count)) {
       if (run.bytes > largest) [[unlikely]] {
         if (run.bytes > address_space_bytes) refuse_item(order, index);
         largest = run.bytes;
@@ -102,7 +137,8 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
       std::max(for_each_runner / limits.threads, std::min(least_slab_bytes, for_each_runner));
   const std::size_t full = std::max(std::min(share, fullest_slab_bytes), rounding) - rounding;
 
-  item_plan plan = cut_into_batches(order, items, full, slabs_for_each_runner * limits.threads);
+  item_plan plan = cut_into_batches(order, measure_ahead(order, items, limits), full,
+                                    slabs_for_each_runner * limits.threads);
   plan.runners = std::clamp<std::size_t>(for_each_runner / plan.slab_bytes, 1,
                                          std::min<std::size_t>(limits.threads, plan.batches()));
   return plan;

@@ -16,6 +16,8 @@ struct item_limits {
   unsigned threads = 1;
   /// For all slabs, on the host and again on the device. One large item may need more.
   std::size_t bytes = 0;
+  /// Its threads help to measure long lists. The plan is the same without it.
+  worker_pool* helpers = nullptr;
 };
 
 struct item_plan {

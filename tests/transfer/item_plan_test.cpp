@@ -1,5 +1,6 @@
 #include "transfer/item_plan.hpp"
 
+#include "executor/worker_pool.hpp"
 #include "jobs/dispatch/layout.hpp"
 #include "memory/pool.hpp"
 #include "support/property.hpp"
@@ -81,6 +82,27 @@ TEST(item_plans, share_a_short_list_among_all_threads) {
   const detail::item_plan plan = plan_of(std::vector<std::size_t>(1100, 8192), {8, 64 << 20});
   EXPECT_EQ(plan.runners, 8U);
   EXPECT_EQ(plan.starts[1], 127U);
+}
+
+TEST(item_plans, are_the_same_when_workers_help_to_measure_and_name_the_first_bad_item) {
+  detail::worker_pool workers({.workers = 3, .max_threads = 4});
+  workers.start({});
+  for_all(20, [&] {
+    std::vector<std::size_t> sizes;
+    for (std::size_t runs = pick(1, 8); runs > 0; --runs) {
+      sizes.resize(sizes.size() + pick(1, 40'000), pick(0, 9000));
+    }
+    const detail::item_plan alone = plan_of(sizes, {4, 64 << 20});
+    const detail::item_plan helped = plan_of(sizes, {4, 64 << 20, &workers});
+    must_hold(helped.starts == alone.starts && helped.slab_bytes == alone.slab_bytes &&
+                  helped.largest_item == alone.largest_item,
+              "the plans are the same");
+  });
+  std::vector<std::size_t> sizes(100'000, 64);
+  sizes[70'000] = sizes[99'999] = SIZE_MAX;
+  EXPECT_TRUE(is_error(error_from([&] { plan_of(sizes, {4, 64 << 20, &workers}); }),
+                       errc::invalid_argument, "index 70000"));
+  workers.stop();
 }
 
 TEST(item_plans, refuse_a_size_that_overflows) {
