@@ -123,6 +123,10 @@ struct polled_job {
     awaited = data != pinned ? kernel : result;
   }
 
+  void prepare_output(workload& work) const {
+    detail::prepare_target(work.output(job).data(), work.output(job).size_bytes());
+  }
+
   void poll(workload& work) {
     if (awaited == none || cudaStreamQuery(stream.get()) == cudaErrorNotReady) return;
     const std::span output = work.output(job);
@@ -193,6 +197,7 @@ outcome run_expert_pool(workload& work, const load& how, pool_style style) {
           place.poll(work);
           if (place.awaited == polled_job::none && next < how.jobs) {
             if (const std::size_t job = next++; job < how.jobs) place.begin(work, job);
+            if (places.size() == 1) place.prepare_output(work);
           }
           is_busy = is_busy || place.awaited != polled_job::none;
         }

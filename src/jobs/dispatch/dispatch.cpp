@@ -28,10 +28,13 @@ bool runs_no_user_code(const job_kind& kind) {
   return kind.form == job_form::batch && kind.ends_without_user_code;
 }
 
-void wait_on_this_thread(instant until, wait_mode mode) {
+// Returns the time then. A reading of the clock is a quarter of a poll, so it takes few.
+instant wait_on_this_thread(instant until, wait_mode mode) {
   const duration least = mode == wait_mode::sleep ? duration::zero() : tuning::least_sleep;
-  if (until > clock::now() + least) sleep_precisely(until);
-  while (clock::now() < until) relax();
+  instant now = clock::now();
+  if (until > now + least) sleep_precisely(until);
+  for (; now < until; now = clock::now()) relax();
+  return now;
 }
 
 }  // namespace
@@ -141,7 +144,9 @@ next_step dispatch::enqueue_stage() {
   launcher_.enqueue_stage();
   if (jobs_.are_all_short() && !launcher_.has_stages_left()) launcher_.enqueue_downloads();
   state_ = state::computing;
-  return next_step::poll_at(watch_.begin(stream_.slot()->stream, subject::kernels));
+  const instant first_poll = watch_.begin(stream_.slot()->stream, subject::kernels);
+  if (is_serving() && jobs_.members().size() == 1) jobs_.prepare_targets();  // expert.alone
+  return next_step::poll_at(first_poll);
 }
 
 next_step dispatch::on_stream_busy(instant now) {
@@ -274,8 +279,7 @@ bool dispatch::serve(job& record, bool may_serve_others) {
     if (step->what == next_step::to_work) {
       *step = work();
     } else {
-      wait_on_this_thread(step->due, services_.options.wait);
-      *step = poll(clock::now());
+      *step = poll(wait_on_this_thread(step->due, services_.options.wait));
     }
   }
   services_.workers.schedule(*this, *step);

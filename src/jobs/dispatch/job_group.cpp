@@ -144,6 +144,13 @@ void job_group::stage_the_rest() {
   }
 }
 
+void job_group::prepare_targets() const {
+  for (const argument& each : members_.front().record->arguments) {
+    if (each.way != route::staged || reads(each.mode) || each.gaps != nullptr) continue;
+    if (each.data != nullptr) prepare_target(each.data, each.bytes);
+  }
+}
+
 void job_group::return_free_places() {
   const demand unused{.jobs = free_places()};
   held_ -= unused;

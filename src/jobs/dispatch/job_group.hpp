@@ -71,6 +71,8 @@ class job_group {
   void stage_in(const job& record) const;
   /// After start_jobs(), so that a job that was cancelled is not read.
   void stage_the_rest();
+  /// For the thread that will copy the results out, while it waits: fetches where they go.
+  void prepare_targets() const;
 
   /// Gives back the places in the job budget that no member uses.
   void return_free_places();
