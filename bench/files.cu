@@ -157,16 +157,21 @@ class file_suite {
 
   void load_cold() {
     const file_part half = first(cold_bytes);
-    const auto cold_rate = [&](const char* name, const std::function<void()>& load) {
+    const auto cold_rate = [&](const std::function<void()>& load) {
       require(posix_fadvise(open_file(path_, O_RDONLY).get(), 0, 0, POSIX_FADV_DONTNEED) == 0,
               "the file can be dropped from the page cache");
-      return run_.raw(name, "GB/s", rate({half}, load));
+      return rate({half}, load);
     };
-    const double theirs = cold_rate("file.cold_o_direct", [&] {
-      by_hand_.load(open_file(path_, O_RDONLY | O_DIRECT), half, mib);
-    });
+    const auto by_hand = [&](std::size_t chunk_bytes) {
+      return cold_rate(
+          [&] { by_hand_.load(open_file(path_, O_RDONLY | O_DIRECT), half, chunk_bytes); });
+    };
+    if (cold_chunk_bytes_ == 0) cold_chunk_bytes_ = by_hand(mib) > by_hand(4 * mib) ? mib : 4 * mib;
+    run_.raw("file.cold_o_direct_chunk", "bytes", static_cast<double>(cold_chunk_bytes_));
+    const double theirs = run_.raw("file.cold_o_direct", "GB/s", by_hand(cold_chunk_bytes_));
     const double ours =
-        cold_rate("file.cold_sluice", [&] { gpu_.copy(half.memory, file_range(path_)).get(); });
+        run_.raw("file.cold_sluice", "GB/s",
+                 cold_rate([&] { gpu_.copy(half.memory, file_range(path_)).get(); }));
     run_.figure("file.cold", ours / theirs);
   }
 
@@ -197,6 +202,7 @@ class file_suite {
   const device_memory memory_ = make_device_memory(file_bytes);
   const pinned_memory verdict_ = make_pinned_memory(sizeof(int));
   hand_loader by_hand_;
+  std::size_t cold_chunk_bytes_ = 0;
   std::string path_;
 };
 

@@ -226,12 +226,14 @@ bool channel::cut_staged(pump_result& result) {
   entry& from = staged_turns_.next();
   const bool is_file = from.rest.is_at_file();
   const std::size_t whole_ring = earned_ring_bytes(ring_bytes_, ever_staged_bytes_);
-  // The kernel reads a file with ordinary stores.
-  const bool is_cached = is_file ? way_ == copy_direction::to_device : stages_into_cache();
+  const bool is_from_disk = from.rest.is_at_disk();
+  // The kernel reads a cached file with ordinary stores.
+  const bool is_cached =
+      is_file ? way_ == copy_direction::to_device && !is_from_disk : stages_into_cache();
   const std::size_t ring_bytes =
       is_cached ? cached_ring_bytes(whole_ring, most_threads_) : whole_ring;
   staging_plan plan = plan_staging(staged_bytes_, from.request->policy, whole_ring, most_threads_);
-  if (is_file) plan = plan_for_files(plan, way_);
+  if (is_file) plan = plan_for_files(plan, way_, is_from_disk);
   const std::size_t wanted = std::min(plan.chunk_bytes, from.rest.room_for_rest());
   const bool is_busy = slot_count_ != 0;
   if (is_busy && slot_bytes_ + wanted > ring_bytes) return false;

@@ -42,6 +42,8 @@ void copy_file::read(std::byte* to, std::uint64_t offset, std::size_t bytes, boo
   open(O_RDONLY);
   const bool is_direct = owns_blocks && bytes >= least_direct_read_bytes && may_read_directly_ &&
                          !is_cached(offset + bytes / 2) && open_directly();
+  if (bytes >= least_direct_read_bytes)
+    is_read_directly_.store(is_direct, std::memory_order_relaxed);
   // An ordinary read takes over wherever direct I/O stops, and finds the cause.
   for (std::size_t done = is_direct ? read_directly(to, offset, bytes) : 0; done < bytes;) {
     const std::uint64_t at = offset + done;

@@ -20,6 +20,8 @@ class cutter {
   /// Whether the next byte needs no staging.
   bool is_at_direct() const;
   bool is_at_file() const { return whole_.file_of(box_) != nullptr; }
+  /// Whether it is at a file that seems not to be cached.
+  bool is_at_disk() const { return is_at_file() && whole_.file_of(box_)->file->is_read_directly(); }
   /// A slot of this size holds all that is left, however it is aligned.
   std::size_t room_for_rest() const;
 

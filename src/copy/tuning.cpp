@@ -50,7 +50,9 @@ staging_plan plan_staging(std::size_t total_bytes, copy_policy policy, std::size
           static_cast<unsigned>(threads)};
 }
 
-staging_plan plan_for_files(staging_plan plan, copy_direction way) {
+staging_plan plan_for_files(staging_plan plan, copy_direction way, bool is_from_disk) {
+  // A disk has only what the threads ask for at once to work on (file.cold).
+  if (is_from_disk) plan.strip_bytes = std::max(plan.strip_bytes, plan.chunk_bytes / 2);
   // Buffered writes to one file take turns, and eight threads are slower than one. The second keeps
   // the link fed while the first waits for the disk.
   if (way == copy_direction::to_host) plan.threads = std::min(plan.threads, 2U);

@@ -33,7 +33,7 @@ staging_plan plan_staging(std::size_t total_bytes, copy_policy policy, std::size
                           unsigned most_threads);
 
 /// The same plan, for a chunk that is read from files or written to them.
-staging_plan plan_for_files(staging_plan plan, copy_direction way);
+staging_plan plan_for_files(staging_plan plan, copy_direction way, bool is_from_disk);
 
 /// How long a thread waits for a small copy that it has enqueued, before it leaves it to others.
 duration inline_patience(std::size_t bytes);
