@@ -34,6 +34,7 @@ void parallel_for(worker_pool& workers, std::size_t helpers, std::size_t count,
   std::deque<parallel_helper> tasks;
   while (tasks.size() < helpers) tasks.emplace_back(help, left);
   for (task& each : tasks) workers.post(each);
+  workers.wake_helpers(helpers);
   help();
   for (task& each : tasks) {
     if (workers.withdraw(each)) left.count_down();

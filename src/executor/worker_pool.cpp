@@ -69,6 +69,22 @@ void worker_pool::wake_as_needed() noexcept {
   unlock_and_wake(lock, now);
 }
 
+void worker_pool::wake_helpers(std::size_t count) noexcept {
+  std::array<worker*, 16> sleepers{};
+  lock_type lock(mutex_);
+  const std::size_t free_places =
+      settings_.workers - std::min<std::size_t>(busy_, settings_.workers);
+  count = is_stopping_ || ready_.empty()
+              ? 0
+              : std::min({count, free_places, idle_.size(), sleepers.size()});
+  for (std::size_t i = 0; i < count; ++i)
+    sleepers[i] = wake(*idle_.rbegin()[static_cast<std::ptrdiff_t>(i)]);
+  lock.unlock();
+  for (const worker* each : sleepers) {
+    if (each != nullptr) futex_wake(each->wake_word, 1);
+  }
+}
+
 void worker_pool::hurry(task& which) noexcept {
   const instant now = clock::now();
   lock_type lock(mutex_);

@@ -54,6 +54,9 @@ class worker_pool {
   /// Posts the task and wakes nobody. The caller must then withdraw it, or call wake_as_needed().
   void post_quietly(task& which) noexcept;
   void wake_as_needed() noexcept;
+  /// For tasks that were just posted, and that should all start at once. Left to itself, the pool
+  /// wakes each helper only when the one before has come.
+  void wake_helpers(std::size_t count) noexcept;
   /// Makes the task's next poll due at once.
   void hurry(task& which) noexcept;
 

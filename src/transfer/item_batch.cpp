@@ -37,16 +37,43 @@ void item_batch::drain_and_fill(std::size_t first, std::size_t count) noexcept {
     return fill(first, count);
   }
   leaving_.swap(results_);
-  if (!plan(first, count)) return exchange_all(leaving_, {});
+  if (!repeat_plan(first, count) && !plan(first, count)) return exchange_all(leaving_, {});
   exchange_all(leaving_, inputs_);
   write_table();
+}
+
+// Items are often all of one size. Then only their addresses on the host differ from those in
+// inputs_ and leaving_, and the other lists can stay out of the cache (expert.tiny).
+bool item_batch::repeat_plan(std::size_t first, std::size_t count) noexcept try {
+  constexpr std::size_t found_at_once = 32;
+  if (count != placements_.size()) return false;
+  results_.resize(leaving_.size());
+  host_copy* input = inputs_.data();
+  host_copy* result = results_.data();
+  const host_copy* before = leaving_.data();
+  for (std::size_t done = 0; done < count; done += found_at_once) {
+    const std::size_t items = std::min(found_at_once, count - done);
+    order_.source->find(first + done, items, on_host_.data());
+    const item_range* range = on_host_.data();
+    for (std::size_t item = 0; item < items; ++item) {
+      for (const list_shape& list : order_.lists) {
+        const auto [data, bytes] = *range++;
+        if (bytes != (reads(list.mode) ? input->bytes : before->bytes)) return false;
+        if (reads(list.mode)) input++->from = data;
+        if (writes(list.mode)) *result++ = {data, before++->from, bytes};
+      }
+    }
+  }
+  return true;
+} catch (...) {
+  return false;
 }
 
 // It does not touch the slab.
 bool item_batch::plan(std::size_t first, std::size_t count) noexcept try {
   on_host_.resize(count * order_.lists.size());
   order_.source->find(first, count, on_host_.data());
-  // Items are often all of one size, and then so is the table.
+  // Items of the same sizes as before have the same table.
   if (!std::ranges::equal(on_host_, on_device_, {}, &item_range::bytes, &item_range::bytes)) {
     placements_.resize(count);
     lay_out();

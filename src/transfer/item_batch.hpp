@@ -44,6 +44,7 @@ class item_batch {
 
  private:
   bool plan(std::size_t first, std::size_t count) noexcept;
+  bool repeat_plan(std::size_t first, std::size_t count) noexcept;
   void write_table() noexcept;
   void lay_out();
   void place_ranges();

@@ -80,6 +80,7 @@ void item_job::begin() noexcept {
   // One more, for this loop.
   active_ = runners_.size() + 1;
   for (std::size_t i = 0; i < runners_.size(); ++i) runners_[i].start(work_, i);
+  if (runners_.size() > 1) owner->workers().wake_helpers(runners_.size() - 1);
   count_down();
 }
 

@@ -89,5 +89,26 @@ TEST(mapped_items, take_the_place_of_results_only_once_those_have_left) {
   }
 }
 
+TEST(mapped_items, of_one_size_are_laid_out_anew_around_one_that_differs_in_any_list) {
+  constexpr std::size_t count = 900;
+  std::vector<words> changed = sample_items(count, 1000, 1000);
+  std::vector<words> from = sample_items(count, 1000, 1000);
+  std::vector<words> low(count, words(300));
+  std::vector<words> high(count, words(300));
+  // By so little that the batches keep their number of items.
+  changed[250].pop_back();
+  from[451].pop_back();
+  low[652].pop_back();
+  high[803].push_back(0);
+  const std::vector<words> expected = each_transformed(changed);
+  run_as_on_gpu(small_slabs(), split_item(), out_each(low), in_each(from), inout_each(changed),
+                out_each(high));
+  EXPECT_TRUE(changed == expected);
+  for (std::size_t i = 0; i < count; ++i) {
+    ASSERT_EQ(low[i], words(low[i].size(), from[i].front())) << i;
+    ASSERT_EQ(high[i], words(high[i].size(), from[i].back())) << i;
+  }
+}
+
 }  // namespace
 }  // namespace sluice::testing
