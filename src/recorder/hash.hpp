@@ -5,10 +5,8 @@
 
 namespace sluice::recorder {
 
-inline constexpr std::uint64_t odd_multiplier = 0x9e37'79b9'7f4a'7c15;
-
 [[nodiscard]] inline std::uint64_t mixed(std::uint64_t hash, std::uint64_t value) {
-  hash = (hash ^ value) * odd_multiplier;
+  hash = (hash ^ value) * 0x9e37'79b9'7f4a'7c15;
   return hash ^ hash >> 32;
 }
 

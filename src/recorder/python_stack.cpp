@@ -148,37 +148,6 @@ python_stack::position position_of(Memory& memory, std::uintptr_t frame,
   return {code, offset, 0};
 }
 
-// Every call of the program pays for this, some fifty times over, so its offsets are constants.
-template <std::size_t Layout>
-[[gnu::hot]] std::uint64_t digest_with(std::uintptr_t state, python_stack::trail& last) {
-  static constexpr python_stack::layout at = layouts[Layout];
-  // The outer frames have left the nearest cache, and each tells where the next is. Most are where
-  // they were, so they can be fetched all at once.
-  for (const std::uintptr_t frame : std::span{last.frames}.first(last.count)) {
-    __builtin_prefetch(reinterpret_cast<const char*>(frame) + at.instruction);
-  }
-  // Enough for all that capture() takes, with shims between.
-  constexpr std::size_t links_that_count = 3 * std::tuple_size_v<python_stack::buffer>;
-  own_memory memory;
-  std::uint64_t hash = 0;
-  std::size_t links = 0;
-  for (std::uintptr_t frame = innermost_frame(memory, state, at);
-       frame != 0 && links < links_that_count; frame = field(memory, frame, at.previous)) {
-    last.frames[links++ % last.frames.size()] = frame;
-    if (is_shim(memory, frame, at)) continue;
-    const python_stack::position found = position_of(memory, frame, at);
-    if (found.code == 0) break;
-    hash = mixed(hash, fingerprint_of(memory, found.code, at) * odd_multiplier +
-                           static_cast<std::uint64_t>(found.byte_offset));
-  }
-  last.count = std::min(links, last.frames.size());
-  return hash;
-}
-
-constexpr auto digests = []<std::size_t... Layout>(std::index_sequence<Layout...>) {
-  return std::array{&digest_with<Layout>...};
-}(std::make_index_sequence<std::size(layouts)>{});
-
 }  // namespace
 
 python_stack::python_stack() {
@@ -194,10 +163,8 @@ python_stack::python_stack() {
   }
   const std::string_view version = version_text();
   if (version.find("free-threading") != std::string_view::npos) return;
-  for (std::size_t i = 0; i < std::size(layouts); ++i) {
-    if (!version.starts_with(layouts[i].version)) continue;
-    layout_ = &layouts[i];
-    digest_ = digests.at(i);
+  for (const layout& candidate : layouts) {
+    if (version.starts_with(candidate.version)) layout_ = &candidate;
   }
 }
 
@@ -249,8 +216,31 @@ std::span<python_stack::position> python_stack::capture(thread_state own, buffer
   return (own != 0 ? walk(memory, own, frames) : std::nullopt).value_or(std::span<position>{});
 }
 
+// The outer frames have left the nearest cache, and each tells where the next is. Most are where
+// they were, so they can be fetched all at once.
 [[gnu::hot]] std::uint64_t python_stack::digest(thread_state own, trail& last) const {
-  return own != 0 ? digest_(own, last) : 0;
+  if (own == 0) return 0;
+  const layout at = *layout_;
+  for (const std::uintptr_t frame : std::span{last.frames}.first(last.count)) {
+    for (const int offset : {at.previous, std::max(at.owner, at.instruction)}) {
+      __builtin_prefetch(reinterpret_cast<const char*>(frame) + offset);
+    }
+  }
+  own_memory memory;
+  std::uint64_t hash = 0;
+  std::size_t links = 0, left = std::tuple_size_v<buffer>;
+  for (std::uintptr_t frame = innermost_frame(memory, own, at);
+       frame != 0 && left > 0 && links < most_links; frame = field(memory, frame, at.previous)) {
+    last.frames[links++ % last.frames.size()] = frame;
+    if (is_shim(memory, frame, at)) continue;
+    position found = position_of(memory, frame, at);
+    if (found.code == 0) break;
+    found.fingerprint = fingerprint_of(memory, found.code, at);
+    hash = mixed(hash, found);
+    --left;
+  }
+  last.count = std::min(links, last.frames.size());
+  return hash;
 }
 
 std::optional<std::span<python_stack::position>> python_stack::capture_other(

@@ -74,7 +74,6 @@ class python_stack {
   std::optional<place> describe_in(Memory& memory, const position& frame) const;
 
   const layout* layout_ = nullptr;
-  std::uint64_t (*digest_)(thread_state, trail&) = nullptr;
   thread_state (*own_state_)();
   void* (*main_interpreter_)();
   thread_state (*newest_state_)(void*);

@@ -23,7 +23,7 @@ constexpr std::uint64_t idle_probe_rounds = 250;
 // Reading a running interpreter's frames takes them out of its cache. A Python thread that made 20
 // calls since the last round has only short gaps between them, and is read less often.
 constexpr std::uint64_t dense_crossings = 40;
-constexpr std::uint64_t dense_stride = 8;
+constexpr std::uint64_t dense_stride = 4;
 constexpr std::size_t sleeping_stack_words = 8192;
 // Differs from any count of crossings, so that the sample is merged with no other.
 constexpr std::uint64_t unknown_crossings = ~std::uint64_t{0};

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "recorder/flat_table.hpp"
-#include "recorder/hash.hpp"
 #include "recorder/stack_walker.hpp"
 #include "trace/events.hpp"
 
@@ -75,7 +74,7 @@ class walk_memo {
         const void* frame) const {
       std::uint64_t sum = 0;
       for (std::size_t i = 0; i < count; ++i) {
-        sum = sum * odd_multiplier + static_cast<const std::uintptr_t*>(frame)[distances[i]];
+        sum = sum * 0x9e37'79b9'7f4a'7c15 + static_cast<const std::uintptr_t*>(frame)[distances[i]];
       }
       return sum;
     }
