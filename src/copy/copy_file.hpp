@@ -29,7 +29,7 @@ class copy_file {
   const std::string& path() const { return path_; }
   /// Rules out direct I/O.
   void keep_cached() { may_read_directly_ = false; }
-  /// A hint: the last read that began used direct I/O.
+  /// A hint: the last large read that began used direct I/O.
   bool is_read_directly() const { return is_read_directly_.load(std::memory_order_relaxed); }
   /// Before any byte moves: so many more will.
   void expect(std::size_t bytes) { bytes_left_.fetch_add(bytes, std::memory_order_relaxed); }

@@ -1,5 +1,8 @@
 #include "jobs/dispatch/capture_gate.hpp"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <latch>
@@ -107,6 +110,45 @@ TEST(capture_gate, keeps_cached_objects_from_being_made_or_destroyed_during_any_
     }
   });
   EXPECT_EQ(meetings.count, 0);
+}
+
+TEST(capture_gate, is_not_passed_by_a_capture_that_takes_memory_from_a_full_cache) {
+  runtime_options options = on_host();
+  options.cache_objects = 2;
+  runtime gpu(options);
+  int destroyed = 0;
+  gpu.run([&](job_context job) {
+    job.cached<std::shared_ptr<int>>(
+        "old", [&] { return std::shared_ptr<int>(&destroyed, [](int* count) { ++*count; }); });
+  });
+  gpu.run(replayed([count = &destroyed](job_context job) {
+    job.cached<int>("new", [] { return 0; }, {0, true});
+    job.workspace(1024);
+    EXPECT_EQ(*count, 0);
+  }));
+  EXPECT_EQ(destroyed, 1);
+  EXPECT_EQ(gpu.statistics().cache.objects, 2U);
+}
+
+TEST(capture_gate, has_no_holder_in_the_child_of_a_thread_that_held_none) {
+  std::latch is_held(1);
+  std::latch has_forked(1);
+  const std::jthread holder([&] {
+    const gate_pass pass(gate_side::capture);
+    is_held.count_down();
+    has_forked.wait();
+  });
+  is_held.wait();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    const gate_pass pass(gate_side::object, endless_patience);
+    _exit(0);
+  }
+  has_forked.count_down();
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 }  // namespace

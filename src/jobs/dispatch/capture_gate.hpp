@@ -17,15 +17,12 @@ class capture_gate_pass {
   enum class side : std::uint8_t { capture, object };
 
   /// Blocks. Both sides run the user's code, which may wait for the other, so after `patience` it
-  /// goes on regardless. A thread that has a pass already does not wait. Its passes must end in
-  /// reverse order.
+  /// goes on regardless. A thread that has a pass already does not wait. A pass must end on the
+  /// thread that took it.
   explicit capture_gate_pass(side own, duration patience = tuning::capture_gate_patience) noexcept;
   capture_gate_pass(const capture_gate_pass&) = delete;
   capture_gate_pass& operator=(const capture_gate_pass&) = delete;
   ~capture_gate_pass();
-
- private:
-  bool is_counted_ = false;
 };
 
 }  // namespace sluice::detail

@@ -149,10 +149,13 @@ object_cache::loan object_cache::add(key name, std::shared_ptr<void> object) {
 
 std::shared_ptr<void> object_cache::try_allocate(memory_kind kind, std::size_t bytes, purpose use) {
   bytes = block_bytes(bytes);
-  if (bytes > most_bytes_ || (use == purpose::graph && !make_room(bytes))) return nullptr;
+  if (bytes > most_bytes_) return nullptr;
   std::size_t& tally = use == purpose::job_workspace ? workspace_bytes_ : kept_bytes_;
   {
-    const std::lock_guard lock(mutex_);
+    lock_type lock(mutex_);
+    // Only graphs, since this thread may be capturing.
+    while (use == purpose::graph && kept_bytes_ > most_bytes_ - bytes && evict_one(lock, true)) {
+    }
     const std::size_t passing = use == purpose::graph ? 0 : workspace_bytes_;
     if (kept_bytes_ + passing > most_bytes_ - bytes) return nullptr;
     tally += bytes;

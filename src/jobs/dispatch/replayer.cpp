@@ -30,7 +30,10 @@ void replayer::prepare(job& record, std::size_t rows, std::span<const argument> 
     if (own_ == nullptr) return;
     capture(given, call);
     own_->resources().end_enqueuing();
-    if (!own_->resources().holds_budget()) loan_ = cache_.add(name, std::move(own_));
+    if (!own_->resources().holds_budget()) {
+      cache_.make_room(0);  // Its function's objects may have taken the place that it had.
+      loan_ = cache_.add(name, std::move(own_));
+    }
   }
   graph_ = loan_ ? static_cast<captured_graph*>(loan_.object()) : own_.get();
 }
