@@ -13,13 +13,7 @@ using trace::call_kind;
 using trace::microsecond;
 using trace::time_ns;
 
-// Reading the CPU clock is a system call, and would cost a launch a quarter of its time. So it is
-// read after a long call, and before one only if the last reading is stale or the call is a wait.
 constexpr time_ns long_call = 15 * microsecond;
-// A reading goes stale with the time in which the thread may have slept.
-constexpr time_ns stale_sample = 250 * microsecond;
-constexpr time_ns shortest_sleep = 50 * microsecond;  // Linux's default timer slack.
-constexpr time_ns oldest_sample = 2 * trace::millisecond;
 // A thread that comes back to query within this has neither slept nor done much else.
 constexpr time_ns spinning_gap = 25 * microsecond;
 
@@ -39,11 +33,7 @@ bool is_answer(std::uint16_t status) { return status == 0 || status == trace::st
 [[gnu::hot]] format::call_record& thread_log::begin(format::call_record call, bool always_kept) {
   always_kept_ = always_kept;
   call.begin = trace::live::now();
-  if (const time_ns gap = call.begin - last_end_; gap >= shortest_sleep) sample_.gaps += gap;
-  if (trace::is_wait(kind_of(call)) || sample_.gaps > stale_sample ||
-      call.begin - sample_.wall > oldest_sample) {
-    sample_ = {call.begin, cpu_now()};
-  }
+  if (cpu_pace_.is_due_before(kind_of(call), call.begin)) sample_ = {call.begin, cpu_now()};
   call.end = call.begin;
   call.cpu_us = trace::unknown_cpu;
   call.flags |= format::call_unfinished;
@@ -64,13 +54,14 @@ bool thread_log::is_notable(time_ns now) const {
 [[gnu::hot]] bool thread_log::end(time_ns now) {
   if (call_ == &unwritten_) return false;
   const call_kind kind = kind_of(*call_);
-  call_->end = last_end_ = now;
+  call_->end = now;
+  const bool reads_cpu = cpu_pace_.is_due_after(kind, call_->begin, now);
   if ((kind == call_kind::other && !is_notable(now)) ||
       (kind == call_kind::query && fold_into_queries())) {
     retract<format::call_record>(block_);
     return kind == call_kind::query;
   }
-  if (trace::is_wait(kind) || now - call_->begin >= long_call) measure_cpu();
+  if (reads_cpu) measure_cpu();
   queries_ = kind == call_kind::query ? call_ : nullptr;
   std::atomic_ref{call_->flags}.store(call_->flags & ~format::call_unfinished,
                                       std::memory_order_release);

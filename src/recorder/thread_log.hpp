@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "recorder/cpu_clock_pace.hpp"
 #include "recorder/live_file.hpp"
 #include "trace/events.hpp"
 
@@ -37,7 +38,6 @@ class thread_log {
  private:
   struct cpu_sample {
     trace::time_ns wall = 0, cpu = 0;
-    trace::time_ns gaps = 0;  // Between calls since then, long enough for a sleep.
   };
 
   void measure_cpu();
@@ -48,7 +48,7 @@ class thread_log {
   format::call_record* call_ = nullptr;  // In block_, or unwritten_.
   format::call_record unwritten_;
   cpu_sample sample_;
-  trace::time_ns last_end_ = 0;
+  cpu_clock_pace cpu_pace_;
   bool always_kept_ = false;
 
   format::call_record* queries_ = nullptr;  // In block_: the previous call, if it was a query.

@@ -71,6 +71,7 @@ file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/tests/recorded-python"
 
 sluice_add_test(recorder SOURCES recorder_test.cpp USES sluice_analysis)
 sluice_add_test(stack_memo SOURCES stack_memo_test.cpp USES sluice_recorder_parts)
+sluice_add_test(cpu_clock_pace SOURCES cpu_clock_pace_test.cpp USES sluice_trace)
 add_dependencies(recorder_test sluice_command fake_program)
 target_compile_options(recorder_test PRIVATE -O0)
 sluice_add_script_test(doctor_command doctor_test.py)
