@@ -30,3 +30,7 @@ configure_file(gpu_test.py "${PROJECT_BINARY_DIR}/tests/python_gpu_test" COPYONL
 add_test(NAME python.gpu COMMAND "${PROJECT_BINARY_DIR}/tests/python_gpu_test")
 set_tests_properties(python.gpu PROPERTIES
   LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77 TIMEOUT 600)
+add_test(NAME python.gpu_takes_the_flags_of_gpu_check
+  COMMAND "${PROJECT_BINARY_DIR}/tests/python_gpu_test" --gtest_brief=1)
+set_tests_properties(python.gpu_takes_the_flags_of_gpu_check PROPERTIES
+  ENVIRONMENT SLUICE_TEST_DEVICE=cpu TIMEOUT 600)

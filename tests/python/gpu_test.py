@@ -261,4 +261,5 @@ if __name__ == "__main__":
     if ON_GPU and not has_gpu():
         print("skipped: there is no GPU")
         sys.exit(77)
-    unittest.main()
+    # tools/gpu-check gives every test program GoogleTest's flags.
+    unittest.main(argv=[each for each in sys.argv if not each.startswith("--gtest")])
