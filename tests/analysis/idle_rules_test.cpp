@@ -55,6 +55,22 @@ TEST(HostBound, BlamesTheUsersThreadWhenAFrameworksThreadUploads) {
   EXPECT_EQ(analysis::site_finder{s.run}.dialect_of(worker), analysis::dialect::jax);
 }
 
+TEST(HostBound, CountsALinesTimeOnceHoweverManyThreadsIdleMeanwhile) {
+  for (const int idle_threads : {1, 2, 8}) {
+    story s;
+    s.run.process.pid = 1;
+    s.thread(1).line(3).call("cudaMalloc", 0, 0.01);
+    for (int i = 0; i < idle_threads; ++i)
+      s.thread(2 + i).line(5).call("cudaSetDevice", 0.02, 0.03);
+    s.thread(1).line(7).sample(0.03, 2000, true);
+    for (int i = 0; i < idle_threads; ++i) s.thread(2 + i).line(11).call("cudaMalloc", 2000, 2001);
+    s.thread(1).line(9).kernel(14, 2000.5, 2002, 2100);
+    const analysis::finding found = s.diagnose().findings.at(0);
+    EXPECT_EQ(found.rule, "host-bound");
+    EXPECT_PRED_FORMAT2(IsSubstring, "spent 2.00 s on this line", found.why) << idle_threads;
+  }
+}
+
 TEST(HostBound, PassesHostWorkThatKeepsAheadAndSetUp) {
   EXPECT_EQ(fed_by_the_host(9, true).all_warnings(), "");
   story set_up;

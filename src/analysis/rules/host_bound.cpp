@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
+#include <vector>
 
 #include "analysis/account/study.hpp"
 #include "analysis/rules/rules.hpp"
@@ -14,10 +15,45 @@ namespace {
 
 using trace::capability;
 
+// Time within gaps, counted once. While the user's thread is on a line, each idle thread of a pool
+// has a gap too, and all of them are put down to that line.
+class time_in_gaps {
+ public:
+  // Gaps come in the order of their ends. Where in its gap the time lies is not known.
+  void add(trace::period gap, time_ns time) {
+    time_ns counted = 0;
+    for (; !gaps_.empty() && gaps_.back().when.begin >= gap.begin; gaps_.pop_back()) {
+      counted = plus(counted, gaps_.back().time);
+    }
+    if (!gaps_.empty() && gaps_.back().when.end > gap.begin) {
+      entry& last = gaps_.back();
+      const auto shared = static_cast<time_ns>(static_cast<double>(last.time) *
+                                               static_cast<double>(last.when.end - gap.begin) /
+                                               static_cast<double>(last.when.duration()));
+      counted = plus(counted, shared);
+      last = {{last.when.begin, gap.begin}, last.time - shared};
+    }
+    gaps_.push_back({gap, std::max(time, counted)});
+    total_ = plus(total_, gaps_.back().time - counted);
+  }
+
+  [[nodiscard]] time_ns total() const { return total_; }
+
+ private:
+  struct entry {
+    trace::period when;
+    time_ns time;
+  };
+
+  std::vector<entry> gaps_;  // Disjoint, and in order.
+  time_ns total_ = 0;
+};
+
 // The time that the host spent on one line or, without samples, before one line's calls.
 struct host_bound_sum {
   tally gaps;  // Costs in idle time.
-  time_ns spent = 0;
+  time_in_gaps on_line;
+  time_ns spent = 0;               // The same, but once for each thread that had a gap then.
   double exposed = 0;              // Idle time in the same gaps that a wait answers for.
   double asleep = 0, running = 0;  // Of `spent`.
   std::map<trace::stack_id, double> stacks;
@@ -95,6 +131,7 @@ std::map<host_bound_key, host_bound_sum> find_host_time(const study& run) {
       const lane_span when{lane_span::lane_kind::thread, calls[c].thread, gap.begin, gap.end};
       if (sum.gaps.add(calls[c], idle, {when})) sum.worst = c;
       sum.gaps.would({.call = c, .host_time_saved = spent});
+      sum.on_line.add(gap, spent);
       sum.spent = plus(sum.spent, spent);
       sum.exposed += run.books.charge_of(c).exposed * seen.share;
       sum.asleep += length * seen.asleep;
@@ -143,7 +180,7 @@ void describe_sampled(const study& run, const host_bound_sum& sum, finding& foun
   const bool slept = sum.asleep > sum.running;
   found.message += slept ? " while the host sleeps" : " while the host is in other code";
   found.why =
-      fmt::format("the thread spent {} {}", run.cost_text(sum.spent, *found.during),
+      fmt::format("the thread spent {} {}", run.cost_text(sum.on_line.total(), *found.during),
                   lines.size() == 1
                       ? "on this line"
                       : fmt::format("on {} lines of code that makes no CUDA call, most on this one",
