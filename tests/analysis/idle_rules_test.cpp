@@ -71,6 +71,19 @@ TEST(HostBound, CountsALinesTimeOnceHoweverManyThreadsIdleMeanwhile) {
   }
 }
 
+TEST(HostBound, DoesNotClaimTheCallsOfAThreadThatOnlySetsUpForItsWorkers) {
+  for (const bool worker_starts_first : {false, true}) {
+    story s;
+    s.thread(1).line(3).call("cudaSetDevice", 0, 0.01);
+    if (worker_starts_first) s.thread(2).line(8).call("cudaSetDevice", 0.02, 0.03);
+    s.thread(1).line(4).call("cudaHostAlloc", 0.04, 900);
+    s.thread(2).line(9).kernel(14, 900.05, 900.06, 1000);
+    const auto findings = s.diagnose().findings;
+    EXPECT_EQ(std::ranges::count(findings, "host-bound", &analysis::finding::rule), 0);
+    EXPECT_EQ(s.account().bound_by, analysis::time_part::calls) << worker_starts_first;
+  }
+}
+
 TEST(HostBound, PassesHostWorkThatKeepsAheadAndSetUp) {
   EXPECT_EQ(fed_by_the_host(9, true).all_warnings(), "");
   story set_up;

@@ -104,13 +104,16 @@ void dependencies::link_threads(const site_finder& sites) {
   }
 
   // A watchdog that only polls wakes nobody, and following it would tie a thread to its timer.
+  // But until there is GPU work, a thread that submits none may be setting up for those that do.
   event_index latest = no_event;
+  bool is_setting_up = true;
   for (event_index c = 0; c < calls.size(); ++c) {
     const trace::call& call = calls[c];
     thread_state& thread = threads[call.thread];
     if (!works_of(c).empty()) thread.stream = run_->works[works_of(c).front()].stream;
     const event_index waker = latest;
-    if (thread.submits || c == 0) latest = c;
+    is_setting_up = is_setting_up && works_of(c).empty();
+    if (thread.submits || c == 0 || (is_setting_up && call.kind != call_kind::query)) latest = c;
     if (waker == no_event || calls[waker].thread == call.thread) continue;
     const event_index previous = calls_[c].previous;
     if (previous == no_event) {
