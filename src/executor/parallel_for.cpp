@@ -4,35 +4,24 @@
 #include <deque>
 #include <latch>
 
+#include "executor/function_task.hpp"
+
 namespace sluice::detail {
-namespace {
-
-class parallel_helper final : public task {
- public:
-  parallel_helper(const std::function<void()>& help, std::latch& left) : help_(help), left_(left) {}
-
-  next_step work() noexcept override {
-    help_();
-    left_.count_down();
-    return next_step::gone();
-  }
-
- private:
-  const std::function<void()>& help_;
-  std::latch& left_;
-};
-
-}  // namespace
 
 void parallel_for(worker_pool& workers, std::size_t helpers, std::size_t count,
                   const std::function<void(std::size_t)>& body) {
   std::atomic<std::size_t> next{0};
-  const std::function<void()> help = [&] {
+  const auto help = [&] {
     for (std::size_t index = 0; (index = next++) < count;) body(index);
   };
   std::latch left(static_cast<std::ptrdiff_t>(helpers));
-  std::deque<parallel_helper> tasks;
-  while (tasks.size() < helpers) tasks.emplace_back(help, left);
+  std::deque<function_task> tasks;
+  while (tasks.size() < helpers) {
+    tasks.emplace_back([&] {
+      help();
+      left.count_down();
+    });
+  }
   for (task& each : tasks) workers.post(each);
   workers.wake_helpers(helpers);
   help();

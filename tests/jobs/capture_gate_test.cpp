@@ -8,6 +8,7 @@
 #include <latch>
 #include <thread>
 
+#include "support/fork_at_rest.hpp"
 #include "support/support.hpp"
 
 namespace sluice::testing {
@@ -139,7 +140,7 @@ TEST(capture_gate, has_no_holder_in_the_child_of_a_thread_that_held_none) {
     has_forked.wait();
   });
   is_held.wait();
-  const pid_t child = fork();
+  const pid_t child = test::fork_at_rest();
   if (child == 0) {
     alarm(60);
     const gate_pass pass(gate_side::object, endless_patience);

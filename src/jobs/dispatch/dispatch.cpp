@@ -28,7 +28,7 @@ bool runs_no_user_code(const job_kind& kind) {
   return kind.form == job_form::batch && kind.ends_without_user_code;
 }
 
-// Returns the time then. A reading of the clock is a quarter of a poll, so it takes few.
+// Returns the time then, which spares the poll another reading of the clock.
 instant wait_on_this_thread(instant until, wait_mode mode) {
   const duration least = mode == wait_mode::sleep ? duration::zero() : tuning::least_sleep;
   instant now = clock::now();

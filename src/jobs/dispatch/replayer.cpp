@@ -52,9 +52,7 @@ void replayer::capture(std::span<const argument> given, const function_call& cal
     std::optional<error> failure;
     was_interrupted_ = false;
     if (result == status::ok) {
-      is_capturing_ = true;
       failure = call(relocated.data());
-      is_capturing_ = false;
       result = own_->end_capture(stream_, !failure && !was_interrupted_);
     }
     pass_.reset();
@@ -76,12 +74,10 @@ void replayer::outside_capture(const std::function<void()>& action) {
   driver& gpu = device_.driver();
   was_interrupted_ = true;
   gpu.end_capture(stream_, nullptr);
-  is_capturing_ = false;
   pass_.reset();
   // What the function enqueues from here on must not run.
   const auto resume = [&] {
     pass_.emplace(capture_gate_pass::side::capture);
-    is_capturing_ = true;
     const status result = gpu.begin_capture(stream_);
     if (result != status::ok) throw device_.call_failed(result, "capturing its graph");
   };

@@ -29,7 +29,7 @@ class replayer {
   void release() noexcept;
 
   /// The graph whose function is being called, or null.
-  captured_graph* capturing() const { return is_capturing_ ? own_.get() : nullptr; }
+  captured_graph* capturing() const { return pass_ ? own_.get() : nullptr; }
   /// For that function: does `action` outside the capture. What was captured is lost, so the
   /// function is called again.
   void outside_capture(const std::function<void()>& action);
@@ -46,7 +46,6 @@ class replayer {
   object_cache::loan loan_;
   std::shared_ptr<captured_graph> own_;
   std::optional<capture_gate_pass> pass_;  // During a capture.
-  bool is_capturing_ = false;
   bool was_interrupted_ = false;
 };
 
