@@ -27,9 +27,10 @@ pool::pool(driver& driver, memory_kind kind, std::size_t budget_bytes, upstream_
 pool::~pool() { trim(); }
 
 status pool::take(std::size_t bytes, std::byte*& memory) {
+  std::unique_lock lock(mutex_);
+  if (take_recent(bytes, memory)) return status::ok;
   const std::size_t least = round_up(bytes, driver_.traits().granularity);
   const std::size_t growth = is_small(bytes) ? step_bytes_ : least;
-  std::unique_lock lock(mutex_);
   // A block keeps its whole segment from being trimmed, so it avoids one far larger than itself.
   const std::size_t largest_segment = is_small(bytes) ? SIZE_MAX : 2 * std::max(least, step_bytes_);
   for (;;) {
@@ -84,14 +85,17 @@ status pool::take(std::size_t bytes, std::byte*& memory) {
 
 void pool::give(std::byte* memory, std::size_t bytes) noexcept {
   const std::lock_guard lock(mutex_);
-  arena_for(bytes).give(memory, bytes);
   live_bytes_ -= bytes;
+  if (!is_small(bytes)) return large_.give(memory, bytes);
+  if (recent_count_ == recent_.size()) return_recent_to_arena();
+  recent_[recent_count_++] = {memory, bytes};
 }
 
 void pool::trim(std::size_t wanted) noexcept {
   std::unique_lock lock(mutex_);
   // Other threads may grow the pool meanwhile, so this must have an end.
   for (std::size_t left = std::min(wanted, held_bytes_); left != 0;) {
+    return_recent_to_arena();
     segment unused = large_.largest_unused();
     if (unused.bytes == 0) unused = small_.largest_unused();
     if (!remove_if_idle(unused)) return;
@@ -102,8 +106,9 @@ void pool::trim(std::size_t wanted) noexcept {
   }
 }
 
-std::vector<segment> pool::unused_segments() const {
+std::vector<segment> pool::unused_segments() {
   const std::lock_guard lock(mutex_);
+  return_recent_to_arena();
   std::vector<segment> found;
   large_.list_unused(found);
   small_.list_unused(found);
@@ -181,7 +186,25 @@ void pool::release(const segment& unused) {
   }
 }
 
+bool pool::take_recent(std::size_t bytes, std::byte*& memory) {
+  for (std::size_t i = recent_count_; i-- > 0;) {
+    if (recent_[i].size() != bytes) continue;
+    memory = std::exchange(recent_[i], recent_[recent_count_ - 1]).data();
+    --recent_count_;
+    count_taken(bytes);
+    return true;
+  }
+  return false;
+}
+
+void pool::return_recent_to_arena() {
+  for (const auto each : std::span(recent_).first(std::exchange(recent_count_, 0))) {
+    small_.give(each.data(), each.size());
+  }
+}
+
 bool pool::take_cached(std::size_t bytes, std::size_t largest_segment, std::byte*& memory) {
+  return_recent_to_arena();
   memory = arena_for(bytes).take(bytes, largest_segment);
   if (memory != nullptr) count_taken(bytes);
   return memory != nullptr;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "driver/driver.hpp"
@@ -43,7 +45,7 @@ class pool {
   /// Returns unused segments to the driver, until they add up to `wanted` bytes.
   void trim(std::size_t wanted = overflowed) noexcept;
   /// For a caller that orders the releases itself.
-  std::vector<segment> unused_segments() const;
+  std::vector<segment> unused_segments();
   /// Returns one of those to the driver, unless it has been used since.
   void release_if_idle(const segment& seen);
 
@@ -57,7 +59,9 @@ class pool {
   status grow(std::size_t bytes, std::size_t least_bytes, segment& made);
   status make(segment& wanted);
   void release(const segment& unused);
-  // These three need the lock.
+  // These need the lock.
+  bool take_recent(std::size_t bytes, std::byte*& memory);
+  void return_recent_to_arena();
   bool take_cached(std::size_t bytes, std::size_t largest_segment, std::byte*& memory);
   bool remove_if_idle(const segment& seen);
   void count_taken(std::size_t bytes);
@@ -72,6 +76,10 @@ class pool {
   // Kept apart so that a small block with a long life cannot hold on to a huge segment.
   arena small_;
   arena large_;
+  // The small blocks that came back last, which small_ still counts as taken. A steady flow of jobs
+  // asks for the same sizes again, and is spared the splitting and joining (expert.alone).
+  std::array<std::span<std::byte>, 8> recent_;
+  std::size_t recent_count_ = 0;
   std::size_t held_bytes_ = 0;
   std::size_t growing_bytes_ = 0;           // Asked of the driver and not yet here.
   std::size_t unclaimed_growth_bytes_ = 0;  // Of those for small blocks, what nobody waits for.

@@ -13,6 +13,7 @@
 
 #include "device/device_context.hpp"
 #include "sluice/statistics.hpp"
+#include "system/futex.hpp"
 #include "system/intrusive_list.hpp"
 
 namespace sluice::detail {
@@ -82,7 +83,7 @@ class object_cache {
  private:
   struct shelf;
   using shelf_map = std::map<key, shelf>;
-  using lock_type = std::unique_lock<std::mutex>;
+  using lock_type = std::unique_lock<brief_mutex>;
 
   struct entry {
     std::shared_ptr<void> object;
@@ -105,7 +106,7 @@ class object_cache {
     duration cost = duration::max();  // The least time that making one has taken.
     duration waited{};                // By all takers together, since one was last made.
     instant last_free = at_once;
-    std::condition_variable changed;
+    std::condition_variable_any changed;
   };
 
   void give_back(entry& lent, bool ends_use, bool ends_loan) noexcept;
@@ -125,7 +126,7 @@ class object_cache {
   const std::size_t most_bytes_;
   const std::size_t most_objects_;
 
-  mutable std::mutex mutex_;  // Guards all below, and the shelves and entries.
+  mutable brief_mutex mutex_;  // Guards all below, and the shelves and entries.
   shelf_map shelves_;
   intrusive_list<entry, &entry::unneeded_hook> unneeded_;  // Least recently used first.
   std::size_t kept_bytes_ = 0;
