@@ -57,18 +57,6 @@ void worker_pool::schedule(task& which, next_step step) noexcept {
   unlock_and_wake(lock, now);
 }
 
-void worker_pool::post_quietly(task& which) noexcept {
-  const instant now = clock::now();
-  const std::lock_guard lock(mutex_);
-  park(which, next_step::work(), now);
-}
-
-void worker_pool::wake_as_needed() noexcept {
-  const instant now = clock::now();
-  lock_type lock(mutex_);
-  unlock_and_wake(lock, now);
-}
-
 void worker_pool::wake_helpers(std::size_t count) noexcept {
   std::array<worker*, 16> sleepers{};
   lock_type lock(mutex_);

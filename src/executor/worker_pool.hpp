@@ -51,9 +51,6 @@ class worker_pool {
   /// Parks the task for that step, and drives it until it is gone or withdrawn.
   void schedule(task& which, next_step step) noexcept;
   void post(task& which) noexcept { schedule(which, next_step::work()); }
-  /// Posts the task and wakes nobody. The caller must then withdraw it, or call wake_as_needed().
-  void post_quietly(task& which) noexcept;
-  void wake_as_needed() noexcept;
   /// For tasks that were just posted, and that should all start at once. Left to itself, the pool
   /// wakes each helper only when the one before has come.
   void wake_helpers(std::size_t count) noexcept;

@@ -30,7 +30,7 @@ job_handle submit_awaited_job(runtime& gpu, job* record) {
   // If that job's function waits in turn, so does the one that this thread is in.
   std::optional<function_wait> wait;
   if (is_in_job_function()) wait.emplace();
-  if (!dispatcher::serve(*record)) record->owner->workers().wake_as_needed();
+  dispatcher::dispatch_of(*record)->serve_own(*record);
   return handle;
 }
 

@@ -169,12 +169,18 @@ void item_batch::launch(stream_handle stream, unsigned sharers, const std::strin
     return;
   }
   job_kind& kind = order_.kind;
+  if (!share_of_blocks_ && kind.resident_blocks != nullptr) {
+    share_of_blocks_ = (kind.resident_blocks(order_.shape) + sharers - 1) / sharers;
+  }
   // A callback may have left an error behind on this thread.
   kind.take_last_error();
-  const batch_launch batch{table,        is_mapped_ ? slab_.pinned : nullptr,
-                           slab_.device, static_cast<unsigned>(placements_.size()),
-                           order_.shape, stream,
-                           sharers};
+  const batch_launch batch{table,
+                           is_mapped_ ? slab_.pinned : nullptr,
+                           slab_.device,
+                           static_cast<unsigned>(placements_.size()),
+                           order_.shape,
+                           stream,
+                           is_mapped_ ? share_of_blocks_.value_or(0) : 0};
   if (const auto failed = launch_batch_kernel(device_, kind, batch, name)) fail(*failed);
   note_launch_of(kind);
 }

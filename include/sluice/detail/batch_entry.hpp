@@ -38,8 +38,8 @@ struct batch_launch {
   unsigned jobs;
   batch_shape shape;
   CUstream_st* stream;
-  /// For for_each_item(): how many such launches share the GPU.
-  unsigned sharers = 1;
+  /// Unless it is 0, blocks may take several jobs in turn. Only for a kind with resident_blocks.
+  unsigned most_blocks = 0;
 };
 
 template <std::size_t Index, class T>

@@ -64,18 +64,25 @@ void preload_batch() {
 template <class Entry, bool Strides>
 inline const kernel_registration batch_registration{&preload_batch<Entry, Strides>};
 
-/// The launch's share of the blocks that the GPU holds at once. 0 if the loop takes more registers
-/// than a block has.
 template <class Entry>
-unsigned share_of_blocks(const batch_launch& batch) {
+unsigned resident_blocks(batch_shape shape) {
   int device = 0;
   int multiprocessors = 0;
   int on_each = 0;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-  cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_each, striding_kernel<Entry>, batch.shape.lanes,
-                                                batch.shape.shared_bytes);
-  return (static_cast<unsigned>(multiprocessors * on_each) + batch.sharers - 1) / batch.sharers;
+  cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_each, striding_kernel<Entry>, shape.lanes,
+                                                shape.shared_bytes);
+  return static_cast<unsigned>(multiprocessors * on_each);
+}
+
+/// Null unless `Strides`, so that the striding kernel is compiled only where it is used.
+template <class Entry, bool Strides>
+constexpr auto resident_blocks_if() -> unsigned (*)(batch_shape) {
+  if constexpr (Strides)
+    return &resident_blocks<Entry>;
+  else
+    return nullptr;
 }
 
 template <class Entry, bool Strides>
@@ -84,9 +91,8 @@ void launch_batch(const batch_launch& batch) {
   const auto* const table = static_cast<const Entry*>(batch.table);
   const auto [threads, shared_bytes] = batch.shape;
   if constexpr (Strides) {
-    const unsigned share = batch.pinned != nullptr ? share_of_blocks<Entry>(batch) : 0;
-    if (share != 0 && share < batch.jobs) {
-      striding_kernel<Entry><<<share, threads, shared_bytes, batch.stream>>>(
+    if (batch.most_blocks != 0 && batch.most_blocks < batch.jobs) {
+      striding_kernel<Entry><<<batch.most_blocks, threads, shared_bytes, batch.stream>>>(
           table, batch.jobs, batch.pinned, batch.device, shared_bytes);
       return;
     }

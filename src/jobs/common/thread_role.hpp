@@ -20,7 +20,8 @@ struct thread_role {
   const worker_pool* serving = nullptr;
   /// The innermost job function that it is in.
   const function_scope* function = nullptr;
-  /// The job that it is submitting and will wait for. Cleared when that is left for it to launch.
+  /// The job that it is submitting and will wait for. Cleared when the thread is left with that
+  /// job's dispatch, which it must then give to dispatch::serve_own().
   const job* awaited = nullptr;
 
   /// Its last job that found the runtime idle. The pointer is only compared.

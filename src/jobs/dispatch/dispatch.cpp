@@ -66,9 +66,7 @@ next_step dispatch::work() noexcept {
     case state::awaiting_inputs:
       return launch();
     case state::between_stages:
-      fail_if_overdue();
-      if (services_.device.is_lost()) jobs_.fail(services_.device.loss());
-      return enqueue_stage();
+      return enqueue_next_stage();
     case state::overdue:
       fail_if_overdue();
       jobs_.abandon(launcher_.is_download_enqueued());
@@ -136,7 +134,19 @@ next_step dispatch::launch() {
   stream_.slot()->running.store(&jobs_, std::memory_order_release);
   home_.count_launch();
   if (jobs_.is_shared()) jobs_.stage_the_rest();
+  // A callback may have left another device current on a worker. A thread that serves has just
+  // been bound.
+  std::optional<bound_thread> bound;
+  if (!is_serving()) bound.emplace(services_.device.driver());
   launcher_.enqueue_uploads(*stream_.slot());
+  return enqueue_stage();
+}
+
+next_step dispatch::enqueue_next_stage() {
+  fail_if_overdue();
+  if (services_.device.is_lost()) jobs_.fail(services_.device.loss());
+  // The stage before may have left another device current.
+  const bound_thread bound(services_.device.driver());
   return enqueue_stage();
 }
 
@@ -255,15 +265,20 @@ bool dispatch::has(const job& record, bool may_have_others) const {
          (may_have_others || jobs_.size_hint() == 1 || runs_no_user_code(*record.kind));
 }
 
+bool dispatch::is_worth_serving(const job& record, bool may_serve_others) const {
+  return has(record, may_serve_others) &&
+         (may_serve_others || (!watch_.is_on_event() && !rows_.is_held_back()));
+}
+
+// The job would take the blame for this thread's error, and the thread would lose it.
+bool dispatch::has_thread_error(const job_kind& kind) const {
+  return services_.device.on_gpu() && kind.peek_last_error() != 0;
+}
+
 bool dispatch::serve(job& record, bool may_serve_others) {
-  const auto is_worth_serving = [&] {
-    return has(record, may_serve_others) &&
-           (may_serve_others || (!watch_.is_on_event() && !rows_.is_held_back()));
-  };
-  if (!is_parked() || !is_worth_serving()) return false;
+  if (!is_parked() || !is_worth_serving(record, may_serve_others)) return false;
   const bound_thread bound(services_.device.driver());
-  // The job would take the blame for this thread's error, and the thread would lose it.
-  if (services_.device.on_gpu() && record.kind->peek_last_error() != 0) return false;
+  if (has_thread_error(*record.kind)) return false;
   std::optional<next_step> step =
       services_.workers.withdraw(*this, [&] { return has(record, may_serve_others); });
   if (!step) return false;
@@ -272,18 +287,27 @@ bool dispatch::serve(job& record, bool may_serve_others) {
     batch_.close();
     *step = next_step::work();
   }
-  const serving_scope serving(services_.workers);
   if (batch_.is_kept()) step->due = at_once;
   batch_.end_keeping(true);
-  while (step->what != next_step::to_nothing && is_worth_serving() && !record.is_done()) {
-    if (step->what == next_step::to_work) {
-      *step = work();
-    } else {
-      *step = poll(wait_on_this_thread(step->due, services_.options.wait));
-    }
-  }
-  services_.workers.schedule(*this, *step);
+  drive(record, may_serve_others, *step);
   return true;
+}
+
+void dispatch::serve_own(job& record) noexcept {
+  const bound_thread bound(services_.device.driver());
+  if (has_thread_error(*record.kind)) return services_.workers.post(*this);
+  drive(record, false, next_step::work());
+}
+
+void dispatch::drive(job& record, bool may_serve_others, next_step step) noexcept {
+  const serving_scope serving(services_.workers);
+  while (step.what != next_step::to_nothing && is_worth_serving(record, may_serve_others) &&
+         !record.is_done()) {
+    step = step.what == next_step::to_work
+               ? work()
+               : poll(wait_on_this_thread(step.due, services_.options.wait));
+  }
+  services_.workers.schedule(*this, step);
 }
 
 bool dispatch::advance_kept(const batch_shard& home, bool keeps_it) noexcept {
@@ -294,8 +318,7 @@ bool dispatch::advance_kept(const batch_shard& home, bool keeps_it) noexcept {
   const bound_thread bound(services_.device.driver());
   const serving_scope serving(services_.workers);
   batch_.end_keeping(true);
-  // As in serve().
-  if (services_.device.on_gpu() && jobs_.kind().peek_last_error() != 0) {
+  if (has_thread_error(jobs_.kind())) {
     services_.workers.schedule(*this, next_step::poll_at(at_once));
     return true;
   }

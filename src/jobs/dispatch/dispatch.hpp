@@ -62,6 +62,9 @@ class dispatch final : public task {
   next_step poll(instant now) noexcept override;
   bool is_brief() const noexcept override;
 
+  /// As serve(), for the thread that has just admitted it for `record` alone, and has kept it.
+  void serve_own(job& record) noexcept;
+
   // Any thread may call these with a job whose current_dispatch this was. They do nothing if it no
   // longer is, or if another thread has the dispatch.
 
@@ -87,6 +90,7 @@ class dispatch final : public task {
   next_step upload_large();
   next_step request_stream();
   next_step launch();
+  next_step enqueue_next_stage();
   next_step enqueue_stage();
   next_step on_stream_busy(instant now);
   next_step on_stream_empty(instant now);
@@ -99,6 +103,10 @@ class dispatch final : public task {
   bool is_overdue(instant now) const;
   void fail_if_overdue();
   bool has(const job& record, bool may_have_others) const;
+  bool is_worth_serving(const job& record, bool may_serve_others) const;
+  bool has_thread_error(const job_kind& kind) const;
+  /// Takes steps while that is worth it, and leaves the rest to the workers. The thread is bound.
+  void drive(job& record, bool may_serve_others, next_step step) noexcept;
 
   const job_services& services_;
   stream_pool& streams_;

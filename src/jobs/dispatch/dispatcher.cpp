@@ -95,7 +95,6 @@ void dispatcher::hand_over(dispatch& alone, const job* record) {
   const bool did_wait_at_once = std::exchange(role.waits_at_once, false);
   if (role.awaited == record) {
     role.awaited = nullptr;
-    services_.workers.post_quietly(alone);
   } else if (streams_.in_use() != 0) {
     services_.workers.post(alone);
   } else {

@@ -124,7 +124,6 @@ void launcher::find_graph() {
     if (services_.device.on_gpu()) jobs_.kind().take_last_error();
     return call_function(first_started(), 0, arguments);
   };
-  const bound_thread bound(services_.device.driver());
   replayer_.prepare(first_started(), rows_, given(), slot_->stream, call);
 }
 
@@ -146,8 +145,7 @@ job_resources& launcher::resources() {
 void launcher::enqueue_stage() {
   if (jobs_.has_failed()) return;
   job_kind& kind = jobs_.kind();
-  // A callback may have left another device current on this thread, or an error behind.
-  const bound_thread bound(services_.device.driver());
+  // A callback may have left an error behind on this thread.
   if (services_.device.on_gpu()) kind.take_last_error();
   if (kind.form == job_form::batch) {
     launch_batch();

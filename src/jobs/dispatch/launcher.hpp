@@ -27,7 +27,7 @@ class launcher {
   launcher(const job_services& services, object_cache& cache, job_group& jobs)
       : services_(services), cache_(cache), jobs_(jobs) {}
 
-  /// Comes first, once the jobs have started.
+  /// Comes first, once the jobs have started. For this and the next the thread is bound.
   void enqueue_uploads(stream_slot& slot);
   /// Calls each job's next stage.
   void enqueue_stage();
