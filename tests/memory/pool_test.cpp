@@ -18,7 +18,10 @@ using detail::status;
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
 
-std::size_t pick_size() { return pick(1, std::size_t{1} << pick(0, 23)); }
+// Half of them recur, as a steady flow's do.
+std::size_t pick_size() {
+  return pick_flag() ? pick(1, 3) * 4096 : pick(1, std::size_t{1} << pick(0, 23));
+}
 
 void take_and_give_at_random() {
   const std::size_t one_in = pick(2, 50);
@@ -88,6 +91,19 @@ TEST(pools, reuse_memory_without_the_driver) {
     memory.give(block, i * 4096);
   }
   EXPECT_EQ(memory.statistics().growths, 1U);
+}
+
+TEST(pools, join_the_blocks_that_came_back_last_before_they_grow) {
+  scripted_driver driver;
+  pool memory(driver, memory_kind::pinned, 1024 * mebibyte);
+  std::vector<std::byte*> blocks(8);  // They fill a segment.
+  for (std::byte*& each : blocks) ASSERT_EQ(memory.take(mebibyte, each), status::ok);
+  for (std::byte* each : blocks) memory.give(each, mebibyte);
+  std::byte* larger = nullptr;
+  ASSERT_EQ(memory.take(4 * mebibyte, larger), status::ok);
+  EXPECT_EQ(memory.statistics().growths, 1U);
+  memory.give(larger, 4 * mebibyte);
+  EXPECT_EQ(memory.unused_segments().size(), 1U);
 }
 
 TEST(pools, return_unused_segments_before_they_grow_past_the_budget) {
