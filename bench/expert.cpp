@@ -29,12 +29,12 @@ variant fastest(session& run, const std::string& figure, const std::vector<varia
 }
 
 /// The figure is Sluice's rate over the expert's, or with `is_time` the inverse.
-void race(session& run, const std::string& figure, const std::vector<variant>& by_hand,
+void race(session& run, const std::string& figure, int rounds, const std::vector<variant>& by_hand,
           const std::vector<variant>& with_sluice, bool is_time = false) {
   with_sluice.front().run();  // Grows the pools.
   const variant theirs = fastest(run, figure, by_hand);
   const variant ours = fastest(run, figure, with_sluice);
-  for (int round = 0; round < run.rounds(); ++round) {
+  for (int round = 0; round < rounds; ++round) {
     const auto rate_of = [&](const variant& side) {
       const outcome result = side.run();
       run.raw(figure + "." + side.name + "_cpu", "us/job", result.cpu_us_per_job);
@@ -76,12 +76,12 @@ void race_tiny(session& run, runtime& gpu) {
                              return run_with_sluice(gpu, work, {jobs, in_flight, 8}, form::batch);
                            }});
   }
-  race(run, "expert.tiny_memcpy", {by_hand.back()}, with_sluice);
+  race(run, "expert.tiny_memcpy", run.rounds(), {by_hand.back()}, with_sluice);
   const variant expert = fastest(run, "expert.tiny", by_hand);
-  race(run, "expert.tiny_futures", {expert}, with_sluice);
+  race(run, "expert.tiny_futures", run.rounds(), {expert}, with_sluice);
   with_sluice.push_back({"sluice_items", [&] { return run_as_items(gpu, work); }});
   with_sluice.back().run();  // Grows the pools.
-  race(run, "expert.tiny", {expert}, with_sluice);
+  race(run, "expert.tiny", run.many_rounds(), {expert}, with_sluice);
 }
 
 void race_varied(session& run, runtime& gpu, const std::string& name, int in_flight) {
@@ -89,7 +89,7 @@ void race_varied(session& run, runtime& gpu, const std::string& name, int in_fli
   const load how{work.jobs().size(), in_flight};
   runtime spinning({.back_end = back_end::cuda, .wait = wait_mode::spin});
   run_with_sluice(spinning, work, how, form::zero_copy);
-  race(run, "expert." + name,
+  race(run, "expert." + name, run.rounds(),
        {{"hand_mapped", [&] { return run_expert_pool(work, how, pool_style::mapped); }},
         {"hand_late", [&] { return run_expert_pool(work, how, pool_style::late_download); }}},
        {{"sluice", [&] { return run_with_sluice(gpu, work, how, form::ordinary); }},
@@ -101,7 +101,7 @@ void race_varied(session& run, runtime& gpu, const std::string& name, int in_fli
 void race_alone(session& run, runtime& gpu) {
   workload work = workload::uniform(8000, 4096);
   const load how{work.jobs().size(), 1, 1};
-  race(run, "expert.alone",
+  race(run, "expert.alone", run.many_rounds(),
        {{"hand_mapped", [&] { return run_expert_pool(work, how, pool_style::mapped); }}},
        {{"sluice_submit", [&] { return run_with_sluice(gpu, work, how, form::ordinary); }},
         {"sluice_run", [&] { return run_one_by_one(gpu, work); }}},

@@ -23,6 +23,8 @@ class session {
   bool wants(std::string_view prefix) const;
   /// How often Sluice and its baselines run in turn.
   int rounds() const { return rounds_; }
+  /// The same for a figure whose rounds are short, and scatter by more than its sides differ.
+  int many_rounds() const { return 3 * rounds_; }
 
   /// Records one round's value of a figure. The report gives the median.
   void figure(const std::string& name, double value);

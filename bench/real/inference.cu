@@ -80,7 +80,8 @@ void race_chain(session& run, const dense_model& model, traffic& requests) {
   std::deque<graph_runner> runners;
   while (runners.size() < clients) runners.emplace_back(model, 1).serve({}, 1);
   runtime gpu({.back_end = back_end::cuda});
-  const checked_race race = requests.race(run, "real.chain");
+  checked_race race = requests.race(run, "real.chain");
+  race.rounds = run.many_rounds();
   race.compare(
       requests.from_clients(
           clients, [&](int client, request asked) { runners[client].serve({&asked, 1}, 1); }),

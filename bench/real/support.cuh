@@ -46,7 +46,7 @@ struct checked_race {
                const std::function<void()>& with_sluice) const {
     run.raw(figure + ".by_hand_first_run", "ms", measure(by_hand).wall_s * 1e3);
     run.raw(figure + ".sluice_first_run", "ms", measure(with_sluice).wall_s * 1e3);
-    for (int round = 0; round < run.rounds(); ++round) {
+    for (int round = 0; round < rounds; ++round) {
       const double theirs = rate_of("by_hand", by_hand);
       run.figure(figure, rate_of("sluice", with_sluice) / theirs);
     }
@@ -57,6 +57,7 @@ struct checked_race {
   std::size_t items;
   std::function<void()> spoil;
   std::function<bool()> is_right;
+  int rounds = run.rounds();
 };
 
 /// An expert's copies of pageable memory: a thread fills one pinned chunk while the GPU moves the

@@ -186,15 +186,18 @@ void pool::release(const segment& unused) {
   }
 }
 
+// It prefers the block that the thread had last, which is in its core's cache (real.chain).
 bool pool::take_recent(std::size_t bytes, std::byte*& memory) {
-  for (std::size_t i = recent_count_; i-- > 0;) {
-    if (recent_[i].size() != bytes) continue;
-    memory = std::exchange(recent_[i], recent_[recent_count_ - 1]).data();
-    --recent_count_;
-    count_taken(bytes);
-    return true;
+  thread_local std::array<std::byte*, 2> last_of_kind{};
+  std::byte*& last = last_of_kind[kind_ == memory_kind::pinned ? 1 : 0];
+  std::span<std::byte>* found = nullptr;
+  for (std::span<std::byte>& each : std::span(recent_).first(recent_count_)) {
+    if (each.size() == bytes && (found == nullptr || found->data() != last)) found = &each;
   }
-  return false;
+  if (found == nullptr) return false;
+  memory = last = std::exchange(*found, recent_[--recent_count_]).data();
+  count_taken(bytes);
+  return true;
 }
 
 void pool::return_recent_to_arena() {

@@ -46,6 +46,17 @@ class intrusive_list {
     return item;
   }
 
+  /// Takes out `wanted` if it is among the first few, and otherwise the first. `wanted` is only
+  /// compared, so it may be any address. The list must not be empty.
+  T& pop_preferring(const T* wanted) {
+    constexpr int looked_at = 8;
+    T* item = first_;
+    for (int i = 1; i < looked_at && item != nullptr && item != wanted; ++i) item = after(*item);
+    T& chosen = item != nullptr && item == wanted ? *item : *first_;
+    erase(chosen);
+    return chosen;
+  }
+
   /// With a null `place`, the item becomes the first.
   void insert_after(T* place, T& item) {
     T*& forward = place != nullptr ? (place->*Hook).next : first_;

@@ -157,6 +157,8 @@ TEST_F(faults, that_are_handled_leave_no_last_error_and_take_none_of_the_callers
 
   bad_launch(nullptr);
   EXPECT_TRUE(transforms(gpu, 100));
+  const words input = sample_words(100);
+  EXPECT_EQ(gpu.run(transform_on_gpu{}, inout(words(input))), all_transformed(input));
   EXPECT_NE(cudaGetLastError(), cudaSuccess);
 }
 

@@ -1,3 +1,3 @@
 sluice_add_test(system
-  SOURCES limits_test.cpp
+  SOURCES intrusive_list_test.cpp limits_test.cpp
   USES sluice_test_support)

@@ -350,20 +350,17 @@ void dispatch::hurry() noexcept {
 }
 
 dispatch& dispatch_pool::take() {
+  // The thread's last one is in its core's cache (real.chain).
+  thread_local dispatch* last = nullptr;
   const std::lock_guard lock(mutex_);
-  if (free_.empty()) {
-    // So that give() need not allocate.
-    if (free_.capacity() <= all_.size()) free_.reserve(2 * all_.size() + 1);
-    return all_.emplace_back(services_, streams_, cache_, *this);
-  }
-  dispatch& unused = *free_.back();
-  free_.pop_back();
-  return unused;
+  last = free_.empty() ? &all_.emplace_back(services_, streams_, cache_, *this)
+                       : &free_.pop_preferring(last);
+  return *last;
 }
 
 void dispatch_pool::give(dispatch& unused) noexcept {
   const std::lock_guard lock(mutex_);
-  free_.push_back(&unused);
+  free_.push_front(unused);
 }
 
 }  // namespace sluice::detail

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <vector>
 
 #include "executor/task.hpp"
 #include "jobs/dispatch/job_group.hpp"
@@ -14,6 +13,7 @@
 #include "jobs/dispatch/row_batch.hpp"
 #include "jobs/dispatch/stream_pool.hpp"
 #include "jobs/dispatch/stream_watch.hpp"
+#include "system/intrusive_list.hpp"
 
 namespace sluice::detail {
 
@@ -84,6 +84,7 @@ class dispatch final : public task {
   void promote(unsigned nesting) noexcept;
 
  private:
+  friend class dispatch_pool;
   using state = dispatch_state;
   using subject = stream_watch::subject;
 
@@ -121,6 +122,7 @@ class dispatch final : public task {
   stream_claim stream_{*this};
   launcher launcher_;
   stream_watch watch_{services_, streams_, jobs_, *this};
+  list_hook<dispatch> free_hook_;  // Guarded by its pool's lock.
 };
 
 /// Keeps dispatches for reuse, and what they share. Any thread may use it.
@@ -161,7 +163,7 @@ class dispatch_pool {
 
   alignas(64) brief_mutex mutex_;  // Guards the next two. They are bounded by the job budget.
   std::deque<dispatch> all_;
-  std::vector<dispatch*> free_;
+  intrusive_list<dispatch, &dispatch::free_hook_> free_;
   alignas(64) std::atomic<std::uint64_t> launches_{0};
 };
 

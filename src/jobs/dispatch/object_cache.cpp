@@ -219,7 +219,10 @@ void object_cache::drop_if_unused(shelf& which) {
 }
 
 object_cache::loan object_cache::lend_free(shelf& from) {
-  entry& lent = *from.free.pop_front();
+  // The thread's last object is in its core's cache (real.chain).
+  thread_local const entry* last = nullptr;
+  entry& lent = from.free.pop_preferring(last);
+  last = &lent;
   if (lent.loans++ == 0) unneeded_.erase(lent);
   ++reused_;
   return {*this, lent};

@@ -194,7 +194,9 @@ void stream_pool::add_stream(use reserved_for) {
 bool stream_pool::take(stream_claim& claim, use reserved_for) {
   const bool is_spare = reserved_for == use::spare;
   if (free(reserved_for).empty() || (is_spare && !allows_spare())) return false;
-  claim.slot_ = free(reserved_for).pop_front();
+  // The driver's state for the thread's last stream is in its core's cache (real.chain).
+  thread_local stream_slot* last = nullptr;
+  claim.slot_ = last = &free(reserved_for).pop_preferring(last);
   claim.slot_->held_by = claim.holder_;
   if (is_spare) ++spares_in_use_;
   in_use_.store(in_use() + 1, std::memory_order_relaxed);
