@@ -169,7 +169,7 @@ void item_batch::launch(stream_handle stream, unsigned sharers, const std::strin
     return;
   }
   job_kind& kind = order_.kind;
-  if (!share_of_blocks_ && kind.resident_blocks != nullptr) {
+  if (is_mapped_ && !share_of_blocks_ && kind.resident_blocks != nullptr) {
     share_of_blocks_ = (kind.resident_blocks(order_.shape) + sharers - 1) / sharers;
   }
   // A callback may have left an error behind on this thread.

@@ -1,6 +1,8 @@
 // What a thread that waits does for its own jobs, and that no job depends on it.
 
+#include <functional>
 #include <memory>
+#include <utility>
 
 #include "support/scripted_driver.hpp"
 #include "support/support.hpp"
@@ -98,6 +100,36 @@ TEST(lone_job, starts_though_its_submitter_breaks_its_habit_of_waiting) {
     const auto left = gpu.submit(do_nothing());
     EXPECT_TRUE(eventually([&] { return left.is_done(); }));
   }
+}
+
+/// Holds a thread up once, just after it has been left with a dispatch.
+class slow_to_bind final : public scripted_driver {
+ public:
+  detail::thread_binding bind() override {
+    if (const auto wait = std::exchange(next_time, nullptr)) wait();
+    return scripted_driver::bind();
+  }
+
+  static inline thread_local std::function<void()> next_time;
+};
+
+TEST(a_job_that_ends_before_it_asks_for_a_stream, does_not_wait_for_one) {
+  runtime_options options = on_host();
+  options.streams = 1;
+  runtime gpu(options, std::make_shared<slow_to_bind>());
+  gate kernel;
+  const auto holder = gpu.submit(hold_on_host{&kernel});
+  kernel.await_arrivals(1);
+  slow_to_bind::next_time = [&] {
+    EXPECT_TRUE(eventually([&] { return gpu.statistics().jobs_failed == 1; }));
+  };
+  const auto late = [&] {
+    gpu.run(job_options().timeout(std::chrono::milliseconds(50)), [](job_context) {});
+  };
+  EXPECT_TRUE(is_error(error_from(late), errc::deadline_exceeded));
+  slow_to_bind::next_time = nullptr;
+  EXPECT_TRUE(eventually([&] { return gpu.statistics().jobs_in_flight == 1; }));
+  kernel.open();
 }
 
 }  // namespace

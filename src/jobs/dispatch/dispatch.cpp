@@ -119,7 +119,8 @@ next_step dispatch::request_stream() {
     if (jobs_.has_failed()) return end();
   }
   state_ = state::awaiting_stream;
-  if (!streams_.acquire(stream_, nesting_)) return next_step::gone();
+  const job* const only = jobs_.is_shared() ? nullptr : jobs_.members().front().record;
+  if (!streams_.acquire(stream_, nesting_, only)) return next_step::gone();
   // Sealing only now lets jobs gather exactly when the runtime is busy.
   state_ = state::awaiting_inputs;
   if (jobs_.is_shared() && !batch_.seal()) return next_step::gone();
@@ -129,7 +130,9 @@ next_step dispatch::request_stream() {
 next_step dispatch::launch() {
   if (!jobs_.start_jobs()) return end();
   fail_if_overdue();
-  if (stream_.slot() == nullptr) jobs_.fail(*services_.shutdown.cancellation());
+  if (stream_.slot() == nullptr && !jobs_.has_failed()) {
+    jobs_.fail(*services_.shutdown.cancellation());
+  }
   if (jobs_.has_failed()) return end();
   stream_.slot()->running.store(&jobs_, std::memory_order_release);
   home_.count_launch();

@@ -20,6 +20,11 @@ std::string list_of(const std::map<std::string, std::size_t>& counts) {
   return text;
 }
 
+bool is_given_up(const job& record) {
+  return (record.state.load(std::memory_order_relaxed) & job_state::ending) != 0 ||
+         (record.deadline != never && clock::now() >= record.deadline);
+}
+
 }  // namespace
 
 stream_pool::stream_pool(driver& gpu, worker_pool& workers, unsigned count)
@@ -35,13 +40,15 @@ stream_pool::stream_pool(driver& gpu, worker_pool& workers, unsigned count)
   }
 }
 
-bool stream_pool::acquire(stream_claim& claim, unsigned nesting) noexcept {
+bool stream_pool::acquire(stream_claim& claim, unsigned nesting, const job* only) noexcept {
   if (claim.slot_ != nullptr) return true;
   const std::lock_guard lock(mutex_);
   if (is_closed_ || (claim.user_.urgency == priority::high && take(claim, use::high)) ||
       take(claim, use::normal) || (nesting > 0 && take(claim, use::spare))) {
     return true;
   }
+  // Whoever ended it may have tried withdraw() already. The lock orders the two.
+  if (only != nullptr && is_given_up(*only)) return true;
   enqueue(claim, nesting);
   return false;
 }

@@ -67,8 +67,9 @@ class stream_pool {
   ~stream_pool() { destroy(); }
 
   /// True if the claim has a stream, or never will since the pool is closed. Otherwise its task is
-  /// posted once that is so. `nesting` is that of job::nesting.
-  bool acquire(stream_claim& claim, unsigned nesting) noexcept;
+  /// posted once that is so. `nesting` is that of job::nesting. A claim for one job `only` is not
+  /// queued once that job has been stopped or is past its deadline, and then gets true.
+  bool acquire(stream_claim& claim, unsigned nesting, const job* only = nullptr) noexcept;
   /// Does nothing if the claim has no stream.
   void release(stream_claim& claim) noexcept;
   /// Whether another job waits that could have the claim's stream.
