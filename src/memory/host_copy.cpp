@@ -219,6 +219,16 @@ void copy_all_into_cache(std::span<const host_copy> copies) {
   }
 }
 
+// More lines than a core can have in flight would make it wait.
+void prepare_source(const void* from, std::size_t bytes) {
+  constexpr int second_level = 2;
+  const auto* const source = static_cast<const std::byte*>(from);
+  for (std::size_t done = 0; done < std::min(bytes, 8 * line); done += line) {
+    __builtin_prefetch(source + done, 0, second_level);
+  }
+  if (bytes != 0) __builtin_prefetch(source + bytes - 1, 0, second_level);
+}
+
 void prepare_target(const void* to, std::size_t bytes) {
   if (bytes >= bypass_bytes) return;
   for (std::size_t done = 0; done < bytes; done += line) {

@@ -39,6 +39,8 @@ void exchange_all(std::span<host_copy> leaving, std::span<const host_copy> arriv
 
 /// Copies between the caller's memory and pinned memory, in the way that suits the size.
 void copy_on_host(void* to, const void* from, std::size_t bytes);
+/// Starts to fetch a source that will soon be copied, and does not wait for it.
+void prepare_source(const void* from, std::size_t bytes);
 /// For a thread with time to spare: fetches what copy_on_host() would have to of that target.
 void prepare_target(const void* to, std::size_t bytes);
 

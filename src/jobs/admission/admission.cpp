@@ -6,9 +6,21 @@
 #include "jobs/admission/deadline.hpp"
 #include "jobs/admission/job_checks.hpp"
 #include "jobs/common/thread_role.hpp"
+#include "memory/host_copy.hpp"
 #include "system/failure.hpp"
 
 namespace sluice::detail {
+namespace {
+
+// They arrive while the job gets its budget and slab (expert.alone).
+void prepare_inputs(const job& record) {
+  for (const argument& each : record.arguments) {
+    if (each.where != place::host || !reads(each.mode) || each.data == nullptr) continue;
+    if (each.bytes <= bulk_bytes) prepare_source(each.data, each.bytes);
+  }
+}
+
+}  // namespace
 
 void admission::admit(job& record, std::optional<demand> reserved) noexcept {
   shutdown_state& shutdown = services_.shutdown;
@@ -27,6 +39,7 @@ void admission::admit(job& record, std::optional<demand> reserved) noexcept {
     const bool is_ready = record.after.empty();
     if (is_ready) {
       record.describe();
+      if (this_thread_role.awaited == &record) prepare_inputs(record);
       check_job(services_, record);
     } else {
       record.describe_ahead();
