@@ -95,7 +95,8 @@ class benchmark {
     for (const std::size_t events : sizes)
       run_command({self_, "--write", std::to_string(events), file(events)}, log());
     std::vector<double> seconds[2], bytes;
-    for (int round = 0; round < 2 * rounds; ++round) {
+    constexpr int pairs = 3;  // Each takes 20 s, and a whole run has six minutes.
+    for (int round = 0; round < 2 * pairs; ++round) {
       const std::size_t events = sizes[round % 2];
       const usage used =
           run_command({sluice_, "report", "--json", scratch_ / "report.json", file(events)}, log());
