@@ -169,8 +169,8 @@ void item_batch::launch(stream_handle stream, unsigned sharers, const std::strin
     return;
   }
   job_kind& kind = order_.kind;
-  if (is_mapped_ && !share_of_blocks_ && kind.resident_blocks != nullptr) {
-    share_of_blocks_ = (kind.resident_blocks(order_.shape) + sharers - 1) / sharers;
+  if (is_mapped_ && !share_of_blocks_ && kind.striding_blocks != nullptr) {
+    share_of_blocks_ = (kind.striding_blocks(order_.shape) + sharers - 1) / sharers;
   }
   // A callback may have left an error behind on this thread.
   kind.take_last_error();

@@ -65,7 +65,7 @@ template <class Entry, bool Strides>
 inline const kernel_registration batch_registration{&preload_batch<Entry, Strides>};
 
 template <class Entry>
-unsigned resident_blocks(batch_shape shape) {
+unsigned striding_blocks(batch_shape shape) {
   int device = 0;
   int multiprocessors = 0;
   int on_each = 0;
@@ -73,14 +73,16 @@ unsigned resident_blocks(batch_shape shape) {
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_each, striding_kernel<Entry>, shape.lanes,
                                                 shape.shared_bytes);
-  return static_cast<unsigned>(multiprocessors * on_each);
+  // More threads than this on each only lengthen the queues on the link (expert.tiny).
+  const int most = static_cast<int>(1024 / shape.lanes);
+  return static_cast<unsigned>(multiprocessors * (on_each < most ? on_each : most));
 }
 
 /// Null unless `Strides`, so that the striding kernel is compiled only where it is used.
 template <class Entry, bool Strides>
-constexpr auto resident_blocks_if() -> unsigned (*)(batch_shape) {
+constexpr auto striding_blocks_if() -> unsigned (*)(batch_shape) {
   if constexpr (Strides)
-    return &resident_blocks<Entry>;
+    return &striding_blocks<Entry>;
   else
     return nullptr;
 }

@@ -129,9 +129,9 @@ struct job_kind {
 
   std::size_t entry_bytes = 0;
   void (*launch_batch)(const batch_launch&) = nullptr;  ///< Null unless built by nvcc.
-  /// For for_each_item(): the blocks that the current GPU holds at once, if each takes several
-  /// jobs. 0 if that loop takes more registers than a block has.
-  unsigned (*resident_blocks)(batch_shape) = nullptr;
+  /// For for_each_item(): how many blocks all its launches should have on the current GPU, if each
+  /// takes several jobs. 0 if that loop takes more registers than a block has.
+  unsigned (*striding_blocks)(batch_shape) = nullptr;
   void (*run_entry_on_host)(const void* entry, void* shared, std::size_t shared_bytes) = nullptr;
 
   alignas(64) kind_history history{};

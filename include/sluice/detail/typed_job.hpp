@@ -174,7 +174,7 @@ constexpr job_kind batch_kind(bool ends_without_user_code) {
           .entry_bytes = sizeof(entry),
 #ifdef __CUDACC__
           .launch_batch = &launch_batch<entry, Strides>,
-          .resident_blocks = resident_blocks_if<entry, Strides>(),
+          .striding_blocks = striding_blocks_if<entry, Strides>(),
 #endif
           .run_entry_on_host = &run_entry_on_host<entry>};
 }
