@@ -1,6 +1,7 @@
 // The figures on jobs against the expert. Each side is first tried in several ways, and then
 // measured in its best.
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <vector>
@@ -17,15 +18,25 @@ struct variant {
   std::function<outcome()> run;
 };
 
+/// One run can be off by more than two ways differ, so the best two get two more.
 variant fastest(session& run, const std::string& figure, const std::vector<variant>& all) {
-  variant best;
-  double best_rate = 0;
-  for (const variant& each : all) {
-    const double rate = run.raw(figure + "_trial." + each.name, "jobs/s", each.run().jobs_per_s);
-    if (rate > best_rate) best = each;
-    best_rate = std::max(best_rate, rate);
+  if (all.size() == 1) return all.front();
+  struct tried_way {
+    const variant* way;
+    std::vector<double> rates;
+  };
+  std::vector<tried_way> field;
+  field.reserve(all.size());
+  for (const variant& each : all) field.push_back({&each, {}});
+  for (int trial = 0; trial < 3; ++trial) {
+    for (auto& [way, rates] : field) {
+      rates.push_back(run.raw(figure + "_trial." + way->name, "jobs/s", way->run().jobs_per_s));
+    }
+    std::ranges::sort(field, std::greater(),
+                      [](const tried_way& each) { return median(each.rates); });
+    field.resize(2);
   }
-  return best;
+  return *field.front().way;
 }
 
 /// The figure is Sluice's rate over the expert's, or with `is_time` the inverse.

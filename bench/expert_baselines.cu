@@ -16,9 +16,12 @@ struct packed_job {
   std::uint32_t salt;
 };
 
-__global__ void packed_kernel(std::uint32_t* buffer, unsigned jobs) {
+/// If the jobs are all like the first, `alike` is that one, and the table need not be read.
+__global__ void packed_kernel(std::uint32_t* buffer, unsigned jobs, packed_job alike = {}) {
   for (unsigned index = blockIdx.x; index < jobs; index += gridDim.x) {
-    const packed_job job = reinterpret_cast<const packed_job*>(buffer)[index];
+    const packed_job job = alike.words != 0 ? packed_job{alike.first_word + index * alike.words,
+                                                         alike.words, alike.salt}
+                                            : reinterpret_cast<const packed_job*>(buffer)[index];
     // Four words at once, which matters across the link.
     auto* const data = reinterpret_cast<uint4*>(buffer + job.first_word);
     for (unsigned i = threadIdx.x; i < job.words / 4; i += blockDim.x) {
@@ -44,16 +47,18 @@ class packed_batch {
     first_ = first;
     count_ = end - first;
     std::uint32_t used = table_words_;
+    bool are_alike = true;
     for (std::size_t i = 0; i < count_; ++i) {
       const std::span input = work.input(first + i);
       table()[i] = {used, static_cast<std::uint32_t>(input.size()), work.salt()};
       copy(arriving_, words() + used, input.data(), input.size_bytes());
       used += input.size();
+      are_alike = are_alike && input.size() == table()[0].words;
     }
     make_gathered_copies();
     if (style_.is_mapped) {
-      packed_kernel<<<std::min(count_, style_.most_blocks), 256, 0, stream_.get()>>>(words(),
-                                                                                     count_);
+      packed_kernel<<<std::min(count_, style_.most_blocks), 256, 0, stream_.get()>>>(
+          words(), count_, are_alike ? table()[0] : packed_job{});
       return;
     }
     auto* const there = reinterpret_cast<std::uint32_t*>(device_.get());
