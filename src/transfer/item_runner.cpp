@@ -6,6 +6,7 @@
 #include "driver/checked_calls.hpp"
 #include "executor/tuning.hpp"
 #include "executor/wake_policy.hpp"
+#include "jobs/dispatch/launcher.hpp"
 #include "system/failure.hpp"
 #include "system/threads.hpp"
 #include "transfer/item_job.hpp"
@@ -52,8 +53,7 @@ void item_runner::stop_waiting() noexcept {
 bool item_runner::serve() noexcept {
   const bound_thread bound(owner_.device().driver());
   if (!owner_.workers().withdraw(*this)) return false;
-  // The job would take the blame for this thread's error, and the thread would lose it.
-  const bool may_work = !owner_.device().on_gpu() || work_->order.kind.peek_last_error() == 0;
+  const bool may_work = !has_thread_error(owner_.device(), work_->order.kind);
   owner_.workers().schedule(*this, may_work ? work() : next_step::work());
   return may_work;
 }

@@ -273,15 +273,10 @@ bool dispatch::is_worth_serving(const job& record, bool may_serve_others) const 
          (may_serve_others || (!watch_.is_on_event() && !rows_.is_held_back()));
 }
 
-// The job would take the blame for this thread's error, and the thread would lose it.
-bool dispatch::has_thread_error(const job_kind& kind) const {
-  return services_.device.on_gpu() && kind.peek_last_error() != 0;
-}
-
 bool dispatch::serve(job& record, bool may_serve_others) {
   if (!is_parked() || !is_worth_serving(record, may_serve_others)) return false;
   const bound_thread bound(services_.device.driver());
-  if (has_thread_error(*record.kind)) return false;
+  if (has_thread_error(services_.device, *record.kind)) return false;
   std::optional<next_step> step =
       services_.workers.withdraw(*this, [&] { return has(record, may_serve_others); });
   if (!step) return false;
@@ -298,7 +293,7 @@ bool dispatch::serve(job& record, bool may_serve_others) {
 
 void dispatch::serve_own(job& record) noexcept {
   const bound_thread bound(services_.device.driver());
-  if (has_thread_error(*record.kind)) return services_.workers.post(*this);
+  if (has_thread_error(services_.device, *record.kind)) return services_.workers.post(*this);
   drive(record, false, next_step::work());
 }
 
@@ -321,7 +316,7 @@ bool dispatch::advance_kept(const batch_shard& home, bool keeps_it) noexcept {
   const bound_thread bound(services_.device.driver());
   const serving_scope serving(services_.workers);
   batch_.end_keeping(true);
-  if (has_thread_error(jobs_.kind())) {
+  if (has_thread_error(services_.device, jobs_.kind())) {
     services_.workers.schedule(*this, next_step::poll_at(at_once));
     return true;
   }

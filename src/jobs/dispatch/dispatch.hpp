@@ -105,7 +105,6 @@ class dispatch final : public task {
   void fail_if_overdue();
   bool has(const job& record, bool may_have_others) const;
   bool is_worth_serving(const job& record, bool may_serve_others) const;
-  bool has_thread_error(const job_kind& kind) const;
   /// Takes steps while that is worth it, and leaves the rest to the workers. The thread is bound.
   void drive(job& record, bool may_serve_others, next_step step) noexcept;
 

@@ -38,6 +38,10 @@ error launch_error(device_context& device, int code) {
   return device.call_failed(static_cast<status>(code), "its launch", errc::launch_failed);
 }
 
+bool has_thread_error(const device_context& device, const job_kind& kind) {
+  return device.on_gpu() && kind.peek_last_error() != 0;
+}
+
 std::optional<error> launch_batch_kernel(device_context& device, const job_kind& kind,
                                          const batch_launch& batch, const std::string& name) {
   if (!name.empty()) device.driver().push_range(name.c_str());

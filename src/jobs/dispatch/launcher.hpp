@@ -11,6 +11,10 @@
 
 namespace sluice::detail {
 
+/// Whether the calling thread has a CUDA error pending. It must then launch nothing of that kind:
+/// the job would take the blame, and the thread would lose its error.
+bool has_thread_error(const device_context& device, const job_kind& kind);
+
 /// The error for a launch that failed with that CUDA status.
 error launch_error(device_context& device, int code);
 
