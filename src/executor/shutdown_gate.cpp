@@ -27,7 +27,9 @@ bool shutdown_gate::wait_until_drained(std::size_t own, instant limit) {
   changed_.notify_all();
   // A thread that holds no token waits for the other waiters' tokens too.
   const auto is_drained = [&] {
-    return (count_.load() & ~closed) <= (own > 0 ? held_by_waiters_ : 0);
+    // Once it is closed, the rest of the count is of refusals, which wake nobody.
+    const std::size_t count = count_.load();
+    return (count & closed) != 0 || count <= (own > 0 ? held_by_waiters_ : 0);
   };
   bool drained = true;
   if (limit == never) {

@@ -27,6 +27,8 @@ scheduler::scheduler(runtime_options options, std::shared_ptr<driver> opened, un
 void scheduler::start(std::unique_ptr<mover> large_arguments) {
   dispatcher_.set_mover(std::move(large_arguments));
   shut_down_at_exit(shared_from_this());
+  // The hook has missed this runtime if exit() began while it was being made.
+  if (is_exiting()) begin_drain();
   try {
     workers_.start(weak_from_this());
   } catch (...) {
@@ -121,13 +123,15 @@ bool scheduler::is_calling_thread_inside() const {
 }
 
 void scheduler::tear_down() noexcept {
+  const exit_delay delay(exit_grace());
+  // The workers then keep everything reachable for leak checkers.
+  if (!delay) return;
   workers_.stop();
   dispatcher_.set_mover(nullptr);
-  if (!driver_is_unloading()) {
-    dispatcher_.cache().trim([] { return true; });
-    dispatcher_.streams().destroy();
-    device_.memory().trim_all();
-  }
+  // The grace may run out meanwhile.
+  dispatcher_.cache().trim([] { return !driver_is_unloading(); });
+  if (!driver_is_unloading()) dispatcher_.streams().destroy();
+  if (!driver_is_unloading()) device_.memory().trim_all();
   forget_at_exit(*this);
 }
 

@@ -25,10 +25,6 @@ void require(bool holds, const char* rule) {
 }
 
 runtime_options checked(runtime_options options) {
-  if (detail::is_exiting()) {
-    detail::let_exit_finish();
-    throw error(errc::shut_down, "the process is exiting");
-  }
   require(options.max_jobs > 0, "max_jobs must be at least 1");
   require(options.cache_objects > 0, "cache_objects must be at least 1");
   require(options.streams > 0 && options.streams <= most_streams, "streams must be 1 to 4096");
@@ -39,7 +35,23 @@ runtime_options checked(runtime_options options) {
   for (const upstream_allocator* each : {&options.device_upstream, &options.pinned_upstream}) {
     require(!each->allocate == !each->deallocate, "an upstream needs both of its functions");
   }
+  // Small enough to be added to any time.
+  constexpr std::chrono::milliseconds century = 24h * 365 * 100;
+  options.memory_patience = std::min(options.memory_patience, century);
+  options.exit_grace = std::min(options.exit_grace, century);
   return options;
+}
+
+// Takes a step in the making of a runtime, which exit() waits for.
+template <class Step>
+auto before_exit(const runtime_options& options, const Step& step) try {
+  const runtime_options valid = checked(options);
+  const detail::exit_delay delay(valid.exit_grace);
+  if (!delay) throw error(errc::shut_down, "the process is exiting");
+  return step(valid);
+} catch (const error&) {
+  detail::let_exit_finish();
+  throw;
 }
 
 runtime_options with_defaults(runtime_options options, unsigned cores) {
@@ -48,10 +60,6 @@ runtime_options with_defaults(runtime_options options, unsigned cores) {
   }
   // On one core, a spinning thread keeps out the thread that it waits for.
   if (cores == 1 && options.wait == wait_mode::adaptive) options.wait = wait_mode::sleep;
-  // Small enough to be added to any time.
-  constexpr std::chrono::milliseconds century = 24h * 365 * 100;
-  options.memory_patience = std::min(options.memory_patience, century);
-  options.exit_grace = std::min(options.exit_grace, century);
   return options;
 }
 
@@ -66,8 +74,8 @@ std::unique_ptr<detail::runtime_state> make_state(const runtime_options& options
                                                   std::shared_ptr<detail::driver> driver) {
   const unsigned cores = detail::usable_cores();
   auto state = std::make_unique<detail::runtime_state>();
-  state->shared =
-      std::make_shared<scheduler>(with_defaults(options, cores), std::move(driver), cores);
+  state->shared.reset(new scheduler(with_defaults(options, cores), std::move(driver), cores),
+                      scheduler::destroy);
   scheduler& made = *state->shared;
   while (state->anchors.size() < anchor_count) state->anchors.push_back(make_anchor(state->shared));
   if (made.device().on_gpu()) {
@@ -89,10 +97,12 @@ scheduler& usable_scheduler(const runtime& gpu) {
 runtime::runtime() : runtime(runtime_options()) {}
 
 runtime::runtime(const runtime_options& options)
-    : runtime(options, detail::open_driver(checked(options))) {}
+    : runtime(options, before_exit(options, detail::open_driver)) {}
 
 runtime::runtime(const runtime_options& options, const detail::shared_owner<detail::driver>& driver)
-    : state_(make_state(checked(options), driver).release()) {}
+    : state_(before_exit(options, [&](const runtime_options& valid) {
+        return make_state(valid, driver).release();
+      })) {}
 
 runtime::~runtime() {
   if (state_->shared->device().is_forked() || detail::is_exiting()) {
@@ -129,9 +139,13 @@ std::optional<error> runtime::health() const {
 
 void runtime::trim() {
   scheduler& shared = usable_scheduler(*this);
-  const auto is_idle = [&] { return shared.device().limits().current().used.jobs == 0; };
-  shared.dispatching().cache().trim(is_idle);
-  shared.device().memory().trim(is_idle);
+  const detail::exit_delay delay(shared.exit_grace());
+  if (!delay) return;
+  const auto may_go_on = [&] {
+    return shared.device().limits().current().used.jobs == 0 && !detail::is_exiting();
+  };
+  shared.dispatching().cache().trim(may_go_on);
+  shared.device().memory().trim(may_go_on);
 }
 
 bool runtime::shutdown(shutdown_mode mode, std::chrono::duration<double> limit) {
@@ -142,7 +156,8 @@ bool runtime::shutdown(shutdown_mode mode, std::chrono::duration<double> limit) 
 
 void runtime::preload_kernel(const void* kernel, int (*load)(const void*)) {
   scheduler& shared = usable_scheduler(*this);
-  if (!shared.device().on_gpu()) return;
+  const detail::exit_delay delay(shared.exit_grace());
+  if (!delay || !shared.device().on_gpu()) return;
   const detail::bound_thread bound(shared.device().driver());
   const auto result = static_cast<detail::status>(load(kernel));
   if (result != detail::status::ok) throw shared.device().call_failed(result, "loading a kernel");

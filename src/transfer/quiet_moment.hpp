@@ -37,10 +37,11 @@ class quiet_task final : public one_off_task<Work> {
 
 /// For calls that wait for the whole GPU and hold up other threads meanwhile. Has a worker call
 /// `work` once none of the runtime's jobs has a stream, or else after `patience`. If the runtime is
-/// closed or there is no memory, it calls `work` itself.
+/// closed, exit() no longer waits for its workers, or there is no memory, it calls `work` itself.
 template <class Work>
 void when_quiet(scheduler& owner, duration patience, Work work) noexcept {
-  shutdown_token token = owner.device().is_forked() ? shutdown_token() : owner.shutdown().token();
+  const bool has_workers = !owner.device().is_forked() && !driver_is_unloading();
+  shutdown_token token = has_workers ? owner.shutdown().token() : shutdown_token();
   task* waiting = nullptr;
   try {
     if (token) waiting = new quiet_task<Work>(owner, patience, std::move(work), std::move(token));

@@ -12,7 +12,8 @@ sluice_warnings(sluice_exit_harness)
 
 sluice_add_victim(exit_victim exit_victim.cpp)
 sluice_add_test(runtime
-  SOURCES endurance_test.cpp failure_test.cpp guest_test.cpp process_test.cpp shutdown_test.cpp
+  SOURCES endurance_test.cpp exit_test.cpp failure_test.cpp guest_test.cpp process_test.cpp
+    shutdown_test.cpp
   USES sluice_exit_harness)
 add_dependencies(runtime_test exit_victim)
 # A program of its own, since it replaces operator new.

@@ -1,4 +1,4 @@
-// exit(), signals and fork(), each in a process of its own.
+// Signals and fork(), each in a process of its own.
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -9,11 +9,11 @@
 #include <filesystem>
 #include <thread>
 
+#include "endings.hpp"
 #include "in_child.hpp"
 #include "jobs/common/exit_watch.hpp"
 #include "support/support.hpp"
 #include "system/open_files.hpp"
-#include "system/process.hpp"
 
 namespace sluice::testing {
 namespace {
@@ -22,117 +22,10 @@ using namespace std::chrono_literals;
 using ::testing::ExitedWithCode;
 using ::testing::KilledBySignal;
 
-void say(const char* text) { std::fputs(text, stderr); }
-
-[[noreturn]] void sleep_for_ever() {
-  for (;;) pause();
-}
-
-void await_shutdown(runtime& gpu) {
-  SLUICE_REQUIRE(eventually([&] { return gpu.health().has_value(); }));
-}
-
-/// A job that runs until the runtime stops admitting, and then says how it ended.
-void submit_until_shutdown(runtime& gpu) {
-  gpu.submit([&](job_context job) { job.enqueue_on_host([&] { await_shutdown(gpu); }); })
-      .then([](future<void> job) { say(job.failure() ? "failed;" : "finished;"); });
-}
-
-/// A job whose kernel has begun, and never ends.
-future<void> submit_endless(runtime& gpu) {
-  auto* const held = new gate;
-  future<void> job = gpu.submit(hold_on_host{held});
-  held->await_arrivals(1);
-  return job;
-}
-
 sighandler_t handler_of(int number) {
   struct sigaction current{};
   sigaction(number, nullptr, &current);
   return current.sa_handler;
-}
-
-TEST(exit, finishes_jobs_before_any_static_object_is_destroyed) {
-  const auto scenario = [] {
-    static runtime gpu(on_host());
-    gpu.submit(do_nothing{}).get();
-    submit_until_shutdown(gpu);
-    std::atexit([] { say("destroyed;"); });
-  };
-  expect_end(scenario, ExitedWithCode(0), "^finished;destroyed;$");
-}
-
-TEST(exit, in_a_callback_finishes_the_other_jobs_and_keeps_its_status) {
-  const auto scenario = [] {
-    runtime gpu(on_host());
-    submit_until_shutdown(gpu);
-    std::atexit([] { say("destroyed;"); });
-    gpu.submit(do_nothing{}).then([](future<void> /*job*/) { std::exit(5); });
-    // Meanwhile this thread leaves too.
-    await_shutdown(gpu);
-  };
-  expect_end(scenario, ExitedWithCode(5), "^finished;destroyed;$");
-}
-
-TEST(exit, on_another_thread_keeps_a_runtime_from_going_before_its_jobs) {
-  const auto scenario = [] {
-    static std::atomic<bool> is_gone{false};
-    std::atexit([] {
-      SLUICE_REQUIRE(eventually([] { return is_gone.load(); }));
-      say("gone;");
-    });
-    gate held;
-    {
-      runtime gpu(on_host());
-      gpu.submit(hold_on_host{&held}).then([](future<void> /*job*/) {
-        say(is_gone ? "late;" : "finished;");
-      });
-      std::thread([] { std::exit(5); }).detach();
-      await_shutdown(gpu);
-      held.open();
-    }
-    is_gone = true;
-    sleep_for_ever();
-  };
-  expect_end(scenario, ExitedWithCode(5), "^finished;gone;$");
-}
-
-TEST(exit, waits_for_a_driver_call_that_has_begun_and_allows_no_more) {
-  const auto scenario = [] {
-    static runtime gpu(on_host());
-    static std::atomic<bool> has_begun{false};
-    std::atexit([] { say(detail::driver_call().is_allowed() ? "allowed;" : "unloaded;"); });
-    std::thread([] {
-      const detail::driver_call call;
-      has_begun = call.is_allowed();
-      SLUICE_REQUIRE(eventually(detail::driver_is_unloading));
-      say("called;");
-    }).detach();
-    SLUICE_REQUIRE(eventually([] { return has_begun.load(); }));
-  };
-  expect_end(scenario, ExitedWithCode(0), "^called;unloaded;$");
-}
-
-TEST(exit, gives_up_on_a_kernel_that_outlasts_the_grace) {
-  const auto scenario = [] {
-    static runtime gpu({.back_end = back_end::host, .streams = 1, .exit_grace = 1ms});
-    static const future<void> endless = submit_endless(gpu);
-    static words borrowed(4);
-    static const future<void> queued = gpu.submit(do_nothing{}, inout(borrowed));
-  };
-  expect_end(scenario, ExitedWithCode(0));
-}
-
-TEST(exit, leaves_static_destructors_a_clear_error) {
-  const auto scenario = [] {
-    static runtime gpu(on_host());
-    std::atexit([] {
-      SLUICE_REQUIRE(code_of(gpu.submit(do_nothing{})) == errc::shut_down);
-      SLUICE_REQUIRE(is_error(error_from([] { runtime late(on_host()); }), errc::shut_down));
-      say("refused");
-    });
-  };
-  expect_end(scenario, ExitedWithCode(0), "^refused$");
 }
 
 TEST(signals, have_no_handler_unless_a_guard_lives) {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
@@ -28,6 +29,8 @@ struct registry {
   std::mutex mutex;
   std::vector<std::pair<const drained_at_exit*, std::weak_ptr<drained_at_exit>>> runtimes;
   const void* parents_list = nullptr;  // So that a leak checker does not report it.
+  int delays = 0;                      // The exit_delays that are granted.
+  duration longest_delay{};            // Since there last was none.
 };
 
 std::atomic<int> hooks{0};
@@ -35,6 +38,7 @@ std::atomic<bool> exiting{false};
 std::atomic<bool> dying{false};
 std::atomic<instant> hook_ended_at{never};
 thread_local bool is_exiting_thread = false;
+thread_local int own_delays = 0;
 
 // A child inherits the lock in atexit as it is, and needs it to exit, so no registration may span a
 // fork. Nor may one wait for a fork, since the program's own fork handlers may be waiting for its
@@ -84,6 +88,7 @@ registry& the_registry() {
       // The parent's may be locked or half changed, and its runtimes are not the child's to end.
       const void* const list = the_registry().runtimes.data();
       std::construct_at(&the_registry())->parents_list = list;
+      the_registry().delays = own_delays;
     });
     return new registry;
   }();
@@ -113,6 +118,24 @@ void shut_each_down(bool cancels, const Limit& limit_for) {
   }
 }
 
+void count_delays(int change) {
+  registry& all = the_registry();
+  const std::lock_guard lock(all.mutex);
+  all.delays += change;
+}
+
+// The calling thread's own never end, since it is in exit().
+void await_delays(instant began) {
+  registry& all = the_registry();
+  std::unique_lock lock(all.mutex);
+  const instant limit = std::max(began + all.longest_delay, clock::now() + last_call);
+  while (all.delays > own_delays && clock::now() < limit) {
+    lock.unlock();
+    std::this_thread::sleep_for(100us);
+    lock.lock();
+  }
+}
+
 // The shutdown waits for the runtime's own threads.
 bool may_be_held() { return !is_exiting_thread && !does_runtime_work(); }
 
@@ -124,6 +147,7 @@ void exit_hook() {
   // A job function that is in exit() never returns, so what depends on it can never run.
   shut_each_down(is_in_job_function(),
                  [began](const drained_at_exit& each) { return began + each.exit_grace(); });
+  await_delays(began);
   // Even with no runtime left, buffers in static storage must keep away from the driver.
   mark_driver_unloading();
   hook_ended_at.store(clock::now());
@@ -142,6 +166,32 @@ struct exit_sentinel {
 [[maybe_unused]] const bool is_loader_watched = (watch_for_exit_here(), true);
 
 }  // namespace
+
+void drained_at_exit::destroy(drained_at_exit* runtime) noexcept {
+  if (const exit_delay delay(runtime->exit_grace()); delay || is_exiting_thread) {
+    delete runtime;
+  } else {
+    static std::atomic<drained_at_exit*> kept{nullptr};
+    runtime->next_kept_ = kept.exchange(runtime);
+  }
+}
+
+exit_delay::exit_delay(duration grace) noexcept {
+  registry& all = the_registry();  // First, since a registration needs its fork handlers.
+  if (hooks.load() == 0) renew_exit_hook();
+  // The hook takes the lock once it has set the flag, so either it sees this or this sees the flag.
+  const std::lock_guard lock(all.mutex);
+  is_granted_ = !is_exiting();
+  if (!is_granted_) return;
+  all.longest_delay = all.delays++ == 0 ? grace : std::max(all.longest_delay, grace);
+  ++own_delays;
+}
+
+exit_delay::~exit_delay() {
+  if (!is_granted_) return;
+  count_delays(-1);
+  --own_delays;
+}
 
 void shut_down_at_exit(const std::shared_ptr<drained_at_exit>& runtime) {
   registry& all = the_registry();
@@ -170,9 +220,10 @@ bool is_exiting() noexcept { return exiting.load(); }
 void announce_death() noexcept { dying.store(true); }
 
 void await_exit_hook() noexcept {
-  while (may_be_held() && is_exiting() && hook_ended_at.load() == never) {
-    std::this_thread::sleep_for(1ms);
-  }
+  if (!may_be_held() || !is_exiting()) return;
+  count_delays(-own_delays);
+  while (hook_ended_at.load() == never) std::this_thread::sleep_for(1ms);
+  count_delays(own_delays);
 }
 
 void let_exit_finish() noexcept {

@@ -23,6 +23,29 @@ class drained_at_exit {
   /// As runtime::shutdown().
   virtual bool shut_down(bool cancels, instant limit) = 0;
   virtual duration exit_grace() const = 0;
+
+  /// The deleter for a runtime, whose options hold objects of the user's. While another thread is
+  /// in exit(), it keeps the runtime instead, where leak checkers can reach it.
+  static void destroy(drained_at_exit* runtime) noexcept;
+
+ private:
+  drained_at_exit* next_kept_ = nullptr;
+};
+
+/// Holds exit() back after the drain, for work that is no part of any job but needs CUDA or
+/// destroys the user's objects: making, trimming and tearing down a runtime. It is false if exit()
+/// has begun, and the work must then be left undone. Delays that overlap share the longest `grace`.
+class exit_delay {
+ public:
+  explicit exit_delay(duration grace) noexcept;
+  exit_delay(const exit_delay&) = delete;
+  exit_delay& operator=(const exit_delay&) = delete;
+  ~exit_delay();
+
+  explicit operator bool() const { return is_granted_; }
+
+ private:
+  bool is_granted_ = false;
 };
 
 void shut_down_at_exit(const std::shared_ptr<drained_at_exit>& runtime);
@@ -43,7 +66,8 @@ inline void note_launch_of(job_kind& kind) noexcept {
 void watch_for_exit_here() noexcept;
 
 bool is_exiting() noexcept;
-/// If another thread is in exit(), waits until it has shut the runtimes down.
+/// If another thread is in exit(), waits until it has shut the runtimes down. exit() then no longer
+/// waits for the caller's exit_delays.
 void await_exit_hook() noexcept;
 /// The caller is about to shut everything down and then end the process by a signal.
 void announce_death() noexcept;
