@@ -157,7 +157,13 @@ void exit_hook() {
 // the hook before every other hook and static destructor, however late those were registered.
 struct exit_sentinel {
   ~exit_sentinel() {
-    if (is_main ? hooks.load() > 0 : worker_pool::any_owns_this_thread()) std::atexit(exit_hook);
+    if (is_main ? hooks.load() == 0 : !worker_pool::any_owns_this_thread()) return;
+    // A thread that is in exit() already could take a registered hook for itself.
+    if (is_exiting()) {
+      exit_hook();
+    } else {
+      std::atexit(exit_hook);
+    }
   }
 
   bool is_main = gettid() == getpid();
