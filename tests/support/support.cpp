@@ -9,11 +9,18 @@ namespace sluice::testing {
 
 runtime_options on_host() { return {.back_end = back_end::host, .streams = 16}; }
 
+gate::~gate() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return !is_open_ || departures_ == arrivals_; });
+}
+
 void gate::pass() {
   std::unique_lock lock(mutex_);
   ++arrivals_;
   changed_.notify_all();
   changed_.wait(lock, [this] { return is_open_; });
+  ++departures_;
+  changed_.notify_all();
 }
 
 void gate::open() {

@@ -28,6 +28,9 @@ runtime_options on_host();
 /// Holds threads until it is opened, and counts those that came.
 class gate {
  public:
+  /// Waits for the threads that it has let go to be out of pass().
+  ~gate();
+
   void pass();
   void open();
   void await_arrivals(std::size_t count);
@@ -37,6 +40,7 @@ class gate {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::size_t arrivals_ = 0;
+  std::size_t departures_ = 0;
   bool is_open_ = false;
 };
 
