@@ -74,8 +74,8 @@ std::unique_ptr<detail::runtime_state> make_state(const runtime_options& options
                                                   std::shared_ptr<detail::driver> driver) {
   const unsigned cores = detail::usable_cores();
   auto state = std::make_unique<detail::runtime_state>();
-  state->shared.reset(new scheduler(with_defaults(options, cores), std::move(driver), cores),
-                      scheduler::destroy);
+  state->shared = std::shared_ptr<scheduler>(
+      new scheduler(with_defaults(options, cores), std::move(driver), cores), scheduler::destroy);
   scheduler& made = *state->shared;
   while (state->anchors.size() < anchor_count) state->anchors.push_back(make_anchor(state->shared));
   if (made.device().on_gpu()) {
