@@ -3,7 +3,6 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <thread>
 
 #include "endings.hpp"
@@ -110,7 +109,7 @@ TEST(exit, on_another_thread_keeps_a_runtime_from_going_before_its_jobs) {
   expect_end(scenario, ExitedWithCode(5), "^finished;gone;$");
 }
 
-TEST(exit, waits_for_a_driver_call_that_work_has_begun_and_allows_no_more) {
+TEST(exit, waits_for_a_driver_call_that_has_begun_and_allows_no_more) {
   const auto scenario = [] {
     static runtime gpu(on_host());
     std::atexit([] { say(detail::driver_call().is_allowed() ? "allowed;" : "unloaded;"); });
