@@ -47,6 +47,9 @@ class task {
 
   /// Whether the next work() is likely to take only microseconds. Asked under the pool's lock.
   virtual bool is_brief() const noexcept { return false; }
+  /// Whether it is likely to take so long that its worker should count as blocked from the start.
+  /// Likewise.
+  virtual bool keeps_worker() const noexcept { return false; }
 
   /// A hint that worker_pool::withdraw() would succeed.
   bool is_parked() const { return parked_.load(std::memory_order_relaxed) != parking::none; }

@@ -59,12 +59,10 @@ void worker_pool::schedule(task& which, next_step step) noexcept {
 
 void worker_pool::wake_helpers(std::size_t count) noexcept {
   std::array<worker*, 16> sleepers{};
+  const instant now = clock::now();
   lock_type lock(mutex_);
-  const std::size_t free_places =
-      settings_.workers - std::min<std::size_t>(busy_, settings_.workers);
-  count = is_stopping_ || ready_.empty()
-              ? 0
-              : std::min({count, free_places, idle_.size(), sleepers.size()});
+  if (is_stopping_ || ready_.empty() || next_free_place(now) > now) return;
+  count = std::min({count, idle_.size(), sleepers.size()});
   for (std::size_t i = 0; i < count; ++i)
     sleepers[i] = wake(*idle_.rbegin()[static_cast<std::ptrdiff_t>(i)]);
   lock.unlock();
@@ -98,6 +96,11 @@ worker_pool::waiting_scope::waiting_scope() noexcept {
 
 worker_pool::waiting_scope::~waiting_scope() {
   if (current != nullptr && --current->waiting_scopes == 0) --current->of->waiting_workers_;
+}
+
+bool worker_pool::has_ready_tasks() const {
+  const std::lock_guard lock(mutex_);
+  return !ready_.empty();
 }
 
 bool worker_pool::is_refused_threads() const {
@@ -173,7 +176,8 @@ task* worker_pool::choose(worker& self, instant now) {
 void worker_pool::run_one(worker& self, task& which, lock_type& lock, instant now) {
   which.parked_.store(task::parking::none, std::memory_order_relaxed);
   ++busy_;
-  self.progress_at.store(now, std::memory_order_relaxed);
+  self.progress_at.store(which.keeps_worker() ? now - tuning::blocked_after : now,
+                         std::memory_order_relaxed);
   if (poller_ == &self) {
     poller_left_at_ = now;
     if (!which.is_brief()) poller_ = nullptr;

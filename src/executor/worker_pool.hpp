@@ -83,6 +83,8 @@ class worker_pool {
     waiting_scope& operator=(const waiting_scope&) = delete;
     ~waiting_scope();
   };
+  /// Whether any task waits for a thread.
+  bool has_ready_tasks() const;
   /// Whether tasks are held up because the system refuses another thread.
   bool is_refused_threads() const;
 

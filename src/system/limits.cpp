@@ -81,4 +81,9 @@ std::size_t usable_memory_bytes() {
   return std::min(bytes, own_cgroup_limits().memory_bytes.value_or(bytes));
 }
 
+std::size_t shared_cache_bytes() {
+  static const long bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+  return static_cast<std::size_t>(std::max(bytes, 0L));
+}
+
 }  // namespace sluice::detail

@@ -11,6 +11,8 @@ namespace sluice::detail {
 unsigned usable_cores();
 /// The machine's memory, or the cgroup's limit if that is less.
 std::size_t usable_memory_bytes();
+/// The size of the third-level cache, or 0 if it is not known.
+std::size_t shared_cache_bytes();
 
 struct cgroup_limits {
   std::optional<unsigned> cores;

@@ -7,6 +7,7 @@
 #include "copy/staging_pool.hpp"
 #include "jobs/admission/job_checks.hpp"
 #include "sluice/items.hpp"
+#include "system/limits.hpp"
 
 namespace sluice {
 namespace detail {
@@ -34,7 +35,7 @@ item_limits limits_of(scheduler& owner) {
   return {transfer_thread_cap({options.transfer_threads}, owner.cores(), 0),
           std::min({options.staging_bytes, share(limit.device_bytes, used.device_bytes),
                     share(limit.pinned_bytes, used.pinned_bytes)}),
-          &owner.workers()};
+          &owner.workers(), shared_cache_bytes()};
 }
 
 }  // namespace

@@ -17,10 +17,15 @@ namespace {
 constexpr std::size_t runs_measured_at_once = 256;
 // So many take about as long to measure as a worker takes to wake.
 constexpr std::size_t least_stretch_items = 16'384;
-// The link reads from a core's own cache at half its rate, so a batch outgrows that (expert.tiny).
-constexpr std::size_t fullest_slab_bytes = std::size_t{4} << 20;
 // Towards the end batches shrink to this, so that all threads have some, and end together.
 constexpr std::size_t least_closing_bytes = std::size_t{1} << 20;
+
+// The link reads from a core's own cache at half its rate, so a batch outgrows that. But all slabs
+// should stay in the shared cache while the items stream through it (expert.tiny).
+std::size_t fullest_slab_bytes(const item_limits& limits) {
+  return std::clamp(limits.cache_bytes / 3 / (slabs_for_each_runner * limits.threads),
+                    std::size_t{2} << 20, std::size_t{4} << 20);
+}
 
 std::string argument_name(const list_shape& list) {
   return "argument " + std::to_string(list.argument + 1);
@@ -135,7 +140,8 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
   const std::size_t for_each_runner = limits.bytes / slabs_for_each_runner;
   const std::size_t share =
       std::max(for_each_runner / limits.threads, std::min(least_slab_bytes, for_each_runner));
-  const std::size_t full = std::max(std::min(share, fullest_slab_bytes), rounding) - rounding;
+  const std::size_t full =
+      std::max(std::min(share, fullest_slab_bytes(limits)), rounding) - rounding;
 
   item_plan plan = cut_into_batches(order, measure_ahead(order, items, limits), full,
                                     slabs_for_each_runner * limits.threads);

@@ -18,6 +18,8 @@ struct item_limits {
   std::size_t bytes = 0;
   /// Its threads help to measure long lists. The plan is the same without it.
   worker_pool* helpers = nullptr;
+  /// Of the cache that the host's cores share.
+  std::size_t cache_bytes = 0;
 };
 
 struct item_plan {

@@ -18,7 +18,8 @@ namespace {
 constexpr duration longest_spin = std::chrono::microseconds(100);
 
 // A runner that keeps its worker counts as blocked, so other tasks get other threads. In case there
-// are no more to be had, it goes to the back of the line this often.
+// are no more to be had, it goes to the back of the line this often. With nobody in line it does
+// not, since that would wake a worker, which would take a core from the runners (expert.tiny).
 constexpr duration longest_turn = std::chrono::milliseconds(5);
 
 }  // namespace
@@ -77,7 +78,7 @@ next_step item_runner::work() noexcept {
     if (running_ != nullptr && !ends_soon()) return next_step::poll_at(next_poll(clock::now()));
     filled_ != nullptr ? launch() : streams_.release(stream_);
     if (ended_ != nullptr) finish(*std::exchange(ended_, nullptr));
-  } while (clock::now() < turn_ends);
+  } while (clock::now() < turn_ends || !owner_.workers().has_ready_tasks());
   return next_step::work();
 }
 

@@ -51,6 +51,8 @@ class item_runner final : private task {
 
   next_step work() noexcept override;
   next_step poll(instant now) noexcept override;
+  // There may be more runners than workers, and all should start at once (expert.tiny).
+  bool keeps_worker() const noexcept override { return true; }
 
   void fill_next();
   void launch();

@@ -73,9 +73,17 @@ TEST(item_plans, put_every_item_in_one_batch_that_fits_its_slab) {
 }
 
 TEST(item_plans, use_every_thread_and_full_slabs_where_memory_allows) {
-  const detail::item_plan plan = plan_of(std::vector<std::size_t>(10000, 8192), {8, 64 << 20});
+  const detail::item_plan plan =
+      plan_of(std::vector<std::size_t>(10000, 8192), {8, 64 << 20, nullptr, 300 << 20});
   EXPECT_EQ(plan.runners, 8U);
   EXPECT_EQ(plan.starts[1], 506U);
+}
+
+TEST(item_plans, keep_slabs_to_a_third_of_the_shared_cache_but_no_smaller_than_2_mib) {
+  const std::vector<std::size_t> sizes(10000, 8192);
+  EXPECT_EQ(plan_of(sizes, {8, 64 << 20, nullptr, 144 << 20}).starts[1], 380U);
+  EXPECT_EQ(plan_of(sizes, {8, 64 << 20, nullptr, 32 << 20}).starts[1], 253U);
+  EXPECT_EQ(plan_of(sizes, {8, 64 << 20, nullptr, 0}).starts[1], 253U);
 }
 
 TEST(item_plans, share_a_short_list_among_all_threads) {
