@@ -223,7 +223,7 @@ void copy_all_into_cache(std::span<const host_copy> copies) {
 void prepare_source(const void* from, std::size_t bytes) {
   constexpr int second_level = 2;
   const auto* const source = static_cast<const std::byte*>(from);
-  for (std::size_t done = 0; done < std::min(bytes, 8 * line); done += line) {
+  for (std::size_t done = 0; done < std::min(bytes, 16 * line); done += line) {
     __builtin_prefetch(source + done, 0, second_level);
   }
   if (bytes != 0) __builtin_prefetch(source + bytes - 1, 0, second_level);

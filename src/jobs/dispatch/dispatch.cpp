@@ -177,6 +177,9 @@ next_step dispatch::on_stream_empty(instant now) {
   if (services_.device.is_lost()) jobs_.fail(services_.device.loss());
   if (jobs_.has_failed()) return next_step::work();
   if (was == state::downloading) return offer_to_collector();
+  if (launcher_.is_mapped() && is_serving() && !jobs_.is_shared()) {
+    jobs_.prepare_results();  // expert.alone
+  }
   watch_.learn(now, launcher_.is_mapped());
   if (launcher_.has_stages_left()) {
     state_ = state::between_stages;

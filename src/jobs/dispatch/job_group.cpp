@@ -151,6 +151,10 @@ void job_group::prepare_targets() const {
   }
 }
 
+void job_group::prepare_results() const {
+  prepare_source(pinned_ + layout_.out().offset, layout_.out().bytes);
+}
+
 void job_group::return_free_places() {
   const demand unused{.jobs = free_places()};
   held_ -= unused;

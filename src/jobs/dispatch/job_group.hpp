@@ -73,6 +73,8 @@ class job_group {
   void stage_the_rest();
   /// For the thread that will copy the results out, while it waits: fetches where they go.
   void prepare_targets() const;
+  /// For the same thread, once the results may have come: starts to fetch them.
+  void prepare_results() const;
 
   /// Gives back the places in the job budget that no member uses.
   void return_free_places();
