@@ -73,6 +73,7 @@ void item_job::provide(output_source& source) {
   if (work_->runners == 0) return;
   work_->pinned = source.take(memory_kind::pinned, described_.back().bytes);
   work_->device = source.take(memory_kind::device, described_.back().bytes);
+  cores = core_spread(work_->runners);
   const std::lock_guard lock(mutex_);
   while (runners_.size() < work_->runners) runners_.emplace_back(*this);
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "jobs/dispatch/custom_job.hpp"
+#include "system/core_spread.hpp"
 #include "transfer/item_runner.hpp"
 
 namespace sluice::detail {
@@ -35,6 +36,7 @@ class item_job final : public custom_job {
   void leave() noexcept;
 
   item_queue queue;
+  core_spread cores;  ///< Of the runners that are on workers.
 
  private:
   void begin() noexcept override;

@@ -33,6 +33,7 @@ void item_runner::start(std::shared_ptr<const item_work> work, std::size_t index
   kept_ = share(job_);
   token_ = owner_.shutdown().token();
   work_ = std::move(work);
+  index_ = index;
   std::size_t offset = index * slabs_for_each_runner * work_->slab_bytes;
   for (slot* const each : {&even_, &odd_}) {
     const auto part_of = [&](const block& all) {
@@ -63,8 +64,10 @@ next_step item_runner::work() noexcept {
   // A callback may have left another device current on this thread.
   const bound_thread bound(owner_.device().driver());
   const instant turn_ends = clock::now() + longest_turn;
+  next_step step = next_step::work();
   do {
     if (stream_.slot() == nullptr) {
+      job_.cores.leave(index_);
       // Only its first claim goes ahead of others. A function that still waits promotes the next.
       const unsigned nesting =
           std::exchange(has_asked_, true) ? 0 : job_.nesting.load(std::memory_order_relaxed);
@@ -72,14 +75,19 @@ next_step item_runner::work() noexcept {
       if (answer == item_job::stream_answer::queued) return next_step::gone();
       if (answer == item_job::stream_answer::no_batch_left) return retire();
     }
+    if (owner_.workers().owns_this_thread()) job_.cores.settle(index_);
     // With no batch filled, it gives up the stream once the running one has ended.
     const bool has_free_slot = filled_ == nullptr && ended_ == nullptr;
     if (has_free_slot && (running_ == nullptr || !streams_.is_wanted_from(stream_))) fill_next();
-    if (running_ != nullptr && !ends_soon()) return next_step::poll_at(next_poll(clock::now()));
+    if (running_ != nullptr && !ends_soon()) {
+      step = next_step::poll_at(next_poll(clock::now()));
+      break;
+    }
     filled_ != nullptr ? launch() : streams_.release(stream_);
     if (ended_ != nullptr) finish(*std::exchange(ended_, nullptr));
   } while (clock::now() < turn_ends || !owner_.workers().has_ready_tasks());
-  return next_step::work();
+  job_.cores.leave(index_);
+  return step;
 }
 
 next_step item_runner::poll(instant now) noexcept {

@@ -71,6 +71,7 @@ class item_runner final : private task {
   job_handle kept_;
   shutdown_token token_;
   std::shared_ptr<const item_work> work_;
+  std::size_t index_ = 0;
   slot even_;
   slot odd_;
 

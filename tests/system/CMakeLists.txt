@@ -1,3 +1,3 @@
 sluice_add_test(system
-  SOURCES intrusive_list_test.cpp limits_test.cpp
+  SOURCES core_spread_test.cpp intrusive_list_test.cpp limits_test.cpp
   USES sluice_test_support)
