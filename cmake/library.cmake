@@ -18,14 +18,12 @@ target_compile_features(sluice INTERFACE cxx_std_20)
 include("${CMAKE_CURRENT_LIST_DIR}/cuda_standard.cmake")
 sluice_require_cuda_20(sluice)
 target_link_libraries(sluice PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-# A job passes through most of the parts in many short calls (expert.alone). What else links a part
-# takes the ordinary code of its fat objects, and links as quickly as without.
+# A job passes through most of the parts in many short calls (expert.alone). The objects are fat for
+# the tests, and for the linkers that cannot load GCC's plugin.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT SLUICE_SANITIZE)
   foreach(part IN LISTS sluice_parts)
-    target_compile_options(sluice_${part} PRIVATE -flto -ffat-lto-objects -fno-plt)
-    target_link_options(sluice_${part} INTERFACE "$<HOST_LINK:-fno-lto>")
+    target_compile_options(sluice_${part} PRIVATE -flto=auto -ffat-lto-objects -fno-plt)
   endforeach()
-  target_link_options(sluice PRIVATE -flto=auto)
 endif()
 # It registers exit and fork hooks, so dlclose must leave it loaded.
 target_link_options(sluice PRIVATE "LINKER:-z,nodelete")

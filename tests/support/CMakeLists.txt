@@ -5,6 +5,11 @@ target_link_libraries(sluice_test_support PUBLIC sluice_runtime GTest::gtest)
 # Optimising GoogleTest's macros takes far longer than the tests do.
 target_compile_options(sluice_test_support PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:-O0>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>")
+# So does optimising the parts again at each test's link. A build that asks for that needs it, since
+# the tests' own objects then hold no ordinary code.
+if(NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION AND NOT CMAKE_CXX_FLAGS MATCHES -flto)
+  target_link_options(sluice_test_support INTERFACE "$<HOST_LINK:-fno-lto>")
+endif()
 sluice_warnings(sluice_test_support)
 
 add_library(sluice_test_properties INTERFACE)
