@@ -71,14 +71,13 @@ void race_tiny(session& run, runtime& gpu) {
       style.has_tuned_copies = true;
       by_hand.push_back(
           {name + "_tuned", [=, &work] { return run_hand_batches(work, jobs, style); }});
-      if (!is_mapped) continue;
       style.is_balanced = true;
       by_hand.push_back(
           {name + "_tuned_balanced", [=, &work] { return run_hand_batches(work, jobs, style); }});
       style.depth = 2;
       style.most_blocks = 32;
-      by_hand.push_back(
-          {name + "_tuned_striding", [=, &work] { return run_hand_batches(work, jobs, style); }});
+      by_hand.push_back({name + (is_mapped ? "_tuned_striding" : "_tuned_shallow"),
+                         [=, &work] { return run_hand_batches(work, jobs, style); }});
     }
   }
   by_hand.push_back(fastest(run, "expert.tiny_memcpy", with_memcpy));

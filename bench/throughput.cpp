@@ -52,7 +52,7 @@ outcome record(session& run, const std::string& name, const outcome& result) {
   return result;
 }
 
-// These are only printed, and are slow, so they do a part of the workload.
+// These are only printed, and are slow, so they do a part of the workload, once.
 void record_other_ways(session& run, workload& work, const std::string& name, std::size_t jobs,
                        int in_flight) {
   run.raw(name + ".driver_pools", "jobs/s",
@@ -80,8 +80,8 @@ void measure_tiny(session& run, wide_process& wide) {
     const double by_hand = record(run, "tiny.hand_pool", hand()).jobs_per_s;
     run.figure("jobs.tiny_batched", record(run, "tiny.batched", batch()).jobs_per_s / by_hand);
     run.figure("jobs.tiny_launched", record(run, "tiny.launched", launched()).jobs_per_s / by_hand);
-    record_other_ways(run, work, "tiny", some, hand.in_flight);
   }
+  record_other_ways(run, work, "tiny", some, hand.in_flight);
 }
 
 void measure_varied(session& run, wide_process& wide, const std::string& name, int in_flight) {
@@ -99,8 +99,8 @@ void measure_varied(session& run, wide_process& wide, const std::string& name, i
       run.figure("jobs.crowded_p99", ours.short_p99_ms / theirs.short_p99_ms);
       run.figure("jobs.crowded_cpu", ours.cpu_us_per_job / theirs.cpu_us_per_job);
     }
-    record_other_ways(run, work, name, how.jobs, in_flight);
   }
+  record_other_ways(run, work, name, how.jobs, in_flight);
 }
 
 }  // namespace
