@@ -53,7 +53,7 @@ class item_runner final : private task {
   next_step work() noexcept override;
   next_step poll(instant now) noexcept override;
   // There may be more runners than workers, and all should start at once (expert.tiny). A job
-  // with one has little to do, and many such jobs must not get a thread each.
+  // with one is mostly small, and many such jobs must not get a thread each.
   bool keeps_worker() const noexcept override { return work_->runners > 1; }
 
   void fill_next();

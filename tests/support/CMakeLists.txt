@@ -7,7 +7,9 @@ target_compile_options(sluice_test_support PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:-O0
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>")
 # So does optimising the parts again at each test's link. A build that asks for that needs it, since
 # the tests' own objects then hold no ordinary code.
-if(NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION AND NOT CMAKE_CXX_FLAGS MATCHES -flto)
+string(TOUPPER "${CMAKE_BUILD_TYPE}" config)
+if(NOT (CMAKE_INTERPROCEDURAL_OPTIMIZATION OR CMAKE_INTERPROCEDURAL_OPTIMIZATION_${config}
+    OR "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${config}}" MATCHES -flto))
   target_link_options(sluice_test_support INTERFACE "$<HOST_LINK:-fno-lto>")
 endif()
 sluice_warnings(sluice_test_support)
