@@ -125,17 +125,11 @@ void item_batch::place_ranges() {
   staged_.resize(on_host_.size());
   on_device_.resize(on_host_.size());
   std::size_t range = 0;
-  std::optional<std::size_t> moved_by;
-  are_outputs_moved_alike_ = true;
   for (slab_placement& own : placements_) {
     std::size_t in = own.in.offset += all_.in.offset;
     std::size_t inout = own.inout.offset += all_.inout.offset;
     std::size_t out = own.out.offset += all_.out.offset;
     if (is_mapped_) put_outputs_over_inputs(own);
-    if (own.out.bytes != 0) {
-      are_outputs_moved_alike_ &= moved_by.value_or(own.outputs_moved_by) == own.outputs_moved_by;
-      moved_by = own.outputs_moved_by;
-    }
     for (const list_shape& list : order_.lists) {
       const std::size_t bytes = on_host_[range].bytes;
       std::size_t& offset = by_access(list.mode, in, inout, out);
@@ -144,7 +138,6 @@ void item_batch::place_ranges() {
       offset += round_up(bytes, packed_alignment);
     }
   }
-  all_.outputs_moved_by = moved_by.value_or(0);
 }
 
 void item_batch::list_copies() {
@@ -163,21 +156,12 @@ void item_batch::list_copies() {
   }
 }
 
-bool item_batch::suits_copy_engines() const {
-  // Less gains too little for the calls (expert.tiny).
-  constexpr std::size_t least_bytes = std::size_t{2} << 20;
-  return are_outputs_moved_alike_ &&
-         all_.in.bytes + 2 * all_.inout.bytes + all_.out.bytes >= least_bytes;
-}
-
-void item_batch::launch(stream_handle stream, unsigned sharers, const std::string& name,
-                        item_route wanted) noexcept {
-  const bool is_fetched = is_mapped_ && (wanted == item_route::kernel || !suits_copy_engines());
+void item_batch::launch(stream_handle stream, unsigned sharers, const std::string& name) noexcept {
   needs_download_ = !is_mapped_;
-  if (!is_fetched) enqueue_copy(slab_.device, slab_.pinned, {0, all_.out.offset}, stream);
+  if (!is_mapped_) enqueue_copy(slab_.device, slab_.pinned, {0, all_.out.offset}, stream);
   if (failure_) return;
   driver& gpu = device_.driver();
-  const std::byte* const table = is_fetched ? slab_.pinned : slab_.device;
+  const std::byte* const table = is_mapped_ ? slab_.pinned : slab_.device;
   if (!device_.on_gpu()) {
     const auto run = [this, table] { run_on_host(table); };
     const status result = without_throwing([&] { return gpu.enqueue_on_host(stream, run); });
@@ -185,21 +169,20 @@ void item_batch::launch(stream_handle stream, unsigned sharers, const std::strin
     return;
   }
   job_kind& kind = order_.kind;
-  if (is_fetched && !share_of_blocks_ && kind.striding_blocks != nullptr) {
+  if (is_mapped_ && !share_of_blocks_ && kind.striding_blocks != nullptr) {
     share_of_blocks_ = (kind.striding_blocks(order_.shape) + sharers - 1) / sharers;
   }
   // A callback may have left an error behind on this thread.
   kind.take_last_error();
   const batch_launch batch{table,
-                           is_fetched ? slab_.pinned : nullptr,
+                           is_mapped_ ? slab_.pinned : nullptr,
                            slab_.device,
                            static_cast<unsigned>(placements_.size()),
                            order_.shape,
                            stream,
-                           is_fetched ? share_of_blocks_.value_or(0) : 0};
+                           is_mapped_ ? share_of_blocks_.value_or(0) : 0};
   if (const auto failed = launch_batch_kernel(device_, kind, batch, name)) fail(*failed);
   note_launch_of(kind);
-  if (is_mapped_ && !is_fetched) enqueue_result_copies(stream);
 }
 
 void item_batch::run_on_host(const std::byte* table) noexcept try {
@@ -214,17 +197,9 @@ void item_batch::run_on_host(const std::byte* table) noexcept try {
 
 bool item_batch::enqueue_downloads(stream_handle stream) noexcept {
   if (!std::exchange(needs_download_, false) || failure() || results_.empty()) return false;
-  enqueue_result_copies(stream);
+  enqueue_copy(slab_.pinned, slab_.device, {all_.inout.offset, all_.inout.bytes + all_.out.bytes},
+               stream);
   return true;
-}
-
-void item_batch::enqueue_result_copies(stream_handle stream) {
-  slab_extent inout = all_.inout;
-  slab_extent out = all_.out;
-  if (all_.outputs_moved_by == 0) inout.bytes += std::exchange(out.bytes, 0);
-  enqueue_copy(slab_.pinned, slab_.device, inout, stream);
-  enqueue_copy(slab_.pinned + out.offset - all_.outputs_moved_by, slab_.device + out.offset,
-               {0, out.bytes}, stream);
 }
 
 void item_batch::drain() noexcept { copy_all(results_, direction::to_host); }

@@ -9,7 +9,6 @@
 #include "jobs/dispatch/layout.hpp"
 #include "memory/host_copy.hpp"
 #include "sluice/detail/item_source.hpp"
-#include "transfer/item_route.hpp"
 
 namespace sluice::detail {
 
@@ -30,10 +29,8 @@ class item_batch {
   /// Copies in the inputs of those items, and writes their table.
   void fill(std::size_t first, std::size_t count) noexcept;
   /// The thread is bound. `sharers` such launches share the GPU, and `name` is for an NVTX range.
-  /// `wanted` is for items that the kernel can fetch, and a batch that suits either route.
-  void launch(stream_handle stream, unsigned sharers, const std::string& name,
-              item_route wanted) noexcept;
-  /// Returns whether the stream has work again. It has none if the results have come already.
+  void launch(stream_handle stream, unsigned sharers, const std::string& name) noexcept;
+  /// Returns whether the stream has work again. It has none if the kernel returned the results.
   bool enqueue_downloads(stream_handle stream) noexcept;
   /// Copies the results to the items. It has not failed.
   void drain() noexcept;
@@ -52,9 +49,7 @@ class item_batch {
   void lay_out();
   void place_ranges();
   void list_copies();
-  bool suits_copy_engines() const;
   void run_on_host(const std::byte* table) noexcept;
-  void enqueue_result_copies(stream_handle stream);
   void enqueue_copy(std::byte* to, const std::byte* from, slab_extent part, stream_handle stream);
 
   device_context& device_;
@@ -62,7 +57,6 @@ class item_batch {
   const slab slab_;
 
   slab_placement all_;
-  bool are_outputs_moved_alike_ = true;  // By all_.outputs_moved_by.
   bool is_mapped_ = false;
   bool needs_download_ = false;
   bool has_table_ = false;

@@ -107,9 +107,7 @@ void item_runner::fill_next() {
 void item_runner::launch() {
   running_ = std::exchange(filled_, nullptr);
   owner_.dispatching().count_launch();
-  launched_at_ = clock::now();
-  was_waited_for_ = false;
-  running_->batch->launch(stream_.slot()->stream, work_->runners, job_.name, route_.next());
+  running_->batch->launch(stream_.slot()->stream, work_->runners, job_.name);
 }
 
 bool item_runner::has_ended(instant now) {
@@ -119,7 +117,6 @@ bool item_runner::has_ended(instant now) {
   if (query_tally::is_failure(result)) {
     batch.fail(device.call_failed(result, "its work on the stream"));
   }
-  was_waited_for_ = was_waited_for_ || result == status::not_ready;
   if (!queries_.shows_empty(result)) return false;
   // A query can succeed although its kernel has faulted, if another thread is told first.
   if (device.is_lost()) batch.fail(device.loss());
@@ -127,7 +124,6 @@ bool item_runner::has_ended(instant now) {
     waiting_since_ = now;
     return false;
   }
-  route_.note_batch(was_waited_for_, now - launched_at_);
   ended_ = std::exchange(running_, nullptr);
   return true;
 }

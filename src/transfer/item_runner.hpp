@@ -8,7 +8,6 @@
 #include "transfer/item_batch.hpp"
 #include "transfer/item_plan.hpp"
 #include "transfer/item_queue.hpp"
-#include "transfer/item_route.hpp"
 
 namespace sluice::detail {
 
@@ -81,11 +80,8 @@ class item_runner final : private task {
   slot* filled_ = nullptr;
   slot* running_ = nullptr;
   slot* ended_ = nullptr;
-  instant launched_at_;
   instant waiting_since_;
   query_tally queries_;
-  item_route_policy route_;
-  bool was_waited_for_ = false;
   bool has_asked_ = false;
   bool is_abandoned_ = false;
   bool has_left_ = false;
