@@ -48,7 +48,7 @@ class task {
   /// Whether the next work() is likely to take only microseconds. Asked under the pool's lock.
   virtual bool is_brief() const noexcept { return false; }
   /// Whether it is likely to take so long that its worker should count as blocked from the start.
-  /// Likewise.
+  /// Asked under the pool's lock.
   virtual bool keeps_worker() const noexcept { return false; }
 
   /// A hint that worker_pool::withdraw() would succeed.

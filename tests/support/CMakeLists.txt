@@ -5,8 +5,8 @@ target_link_libraries(sluice_test_support PUBLIC sluice_runtime GTest::gtest)
 # Optimising GoogleTest's macros takes far longer than the tests do.
 target_compile_options(sluice_test_support PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:-O0>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>")
-# So does optimising the parts again at each test's link. A build that asks for that needs it, since
-# the tests' own objects then hold no ordinary code.
+# So does link-time optimisation of the parts for each test. It stays on if the whole build asks for
+# it, since the tests' own objects then hold no ordinary code.
 string(TOUPPER "${CMAKE_BUILD_TYPE}" config)
 if(NOT (CMAKE_INTERPROCEDURAL_OPTIMIZATION OR CMAKE_INTERPROCEDURAL_OPTIMIZATION_${config}
     OR "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${config}}" MATCHES -flto))
