@@ -156,7 +156,7 @@ void item_batch::list_copies() {
   }
 }
 
-void item_batch::launch(stream_handle stream, unsigned sharers, const std::string& name) noexcept {
+void item_batch::launch(stream_handle stream, item_grid& grid, const std::string& name) noexcept {
   needs_download_ = !is_mapped_;
   if (!is_mapped_) enqueue_copy(slab_.device, slab_.pinned, {0, all_.out.offset}, stream);
   if (failure_) return;
@@ -169,18 +169,13 @@ void item_batch::launch(stream_handle stream, unsigned sharers, const std::strin
     return;
   }
   job_kind& kind = order_.kind;
-  if (is_mapped_ && !share_of_blocks_ && kind.striding_blocks != nullptr) {
-    share_of_blocks_ = (kind.striding_blocks(order_.shape) + sharers - 1) / sharers;
-  }
+  const unsigned most_blocks = is_mapped_ ? grid.most_blocks(kind, order_.shape) : 0;
   // A callback may have left an error behind on this thread.
   kind.take_last_error();
-  const batch_launch batch{table,
-                           is_mapped_ ? slab_.pinned : nullptr,
-                           slab_.device,
-                           static_cast<unsigned>(placements_.size()),
-                           order_.shape,
-                           stream,
-                           is_mapped_ ? share_of_blocks_.value_or(0) : 0};
+  const batch_launch batch{table,        is_mapped_ ? slab_.pinned : nullptr,
+                           slab_.device, static_cast<unsigned>(placements_.size()),
+                           order_.shape, stream,
+                           most_blocks};
   if (const auto failed = launch_batch_kernel(device_, kind, batch, name)) fail(*failed);
   note_launch_of(kind);
 }

@@ -9,6 +9,7 @@
 #include "jobs/dispatch/layout.hpp"
 #include "memory/host_copy.hpp"
 #include "sluice/detail/item_source.hpp"
+#include "transfer/item_grid.hpp"
 
 namespace sluice::detail {
 
@@ -28,8 +29,8 @@ class item_batch {
 
   /// Copies in the inputs of those items, and writes their table.
   void fill(std::size_t first, std::size_t count) noexcept;
-  /// The thread is bound. `sharers` such launches share the GPU, and `name` is for an NVTX range.
-  void launch(stream_handle stream, unsigned sharers, const std::string& name) noexcept;
+  /// The thread is bound. `name` is for an NVTX range.
+  void launch(stream_handle stream, item_grid& grid, const std::string& name) noexcept;
   /// Returns whether the stream has work again. It has none if the kernel returned the results.
   bool enqueue_downloads(stream_handle stream) noexcept;
   /// Copies the results to the items. It has not failed.
@@ -60,7 +61,6 @@ class item_batch {
   bool is_mapped_ = false;
   bool needs_download_ = false;
   bool has_table_ = false;
-  std::optional<unsigned> share_of_blocks_;
   // These three have an element for each list, item after item.
   std::vector<item_range> on_host_;
   std::vector<item_range> on_device_;

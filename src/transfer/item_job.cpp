@@ -66,6 +66,7 @@ void item_job::describe() {
   described_.end()[-1] = {nullptr, plan.bytes(), access::out, place::device, true};
   work_->slab_bytes = plan.slab_bytes;
   work_->runners = static_cast<unsigned>(plan.runners);
+  work_->is_long = plan.is_long();
   queue.open(std::move(plan.starts));
 }
 

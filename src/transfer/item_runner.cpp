@@ -1,6 +1,7 @@
 #include "transfer/item_runner.hpp"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "driver/checked_calls.hpp"
@@ -34,6 +35,7 @@ void item_runner::start(std::shared_ptr<const item_work> work, std::size_t index
   token_ = owner_.shutdown().token();
   work_ = std::move(work);
   index_ = index;
+  grid_ = item_grid(work_->runners, work_->slab_bytes);
   std::size_t offset = index * slabs_for_each_runner * work_->slab_bytes;
   for (slot* const each : {&even_, &odd_}) {
     const auto part_of = [&](const block& all) {
@@ -75,7 +77,7 @@ next_step item_runner::work() noexcept {
       if (answer == item_job::stream_answer::queued) return next_step::gone();
       if (answer == item_job::stream_answer::no_batch_left) return retire();
     }
-    if (owner_.workers().owns_this_thread()) job_.cores.settle(index_);
+    if (owner_.workers().owns_this_thread()) settle_on_core();
     // With no batch filled, it gives up the stream once the running one has ended.
     const bool has_free_slot = filled_ == nullptr && ended_ == nullptr;
     if (has_free_slot && (running_ == nullptr || !streams_.is_wanted_from(stream_))) fill_next();
@@ -96,6 +98,13 @@ next_step item_runner::poll(instant now) noexcept {
   return next_step::poll_at(next_poll(now));
 }
 
+void item_runner::settle_on_core() {
+  job_.cores.settle(index_);
+  // A runner that was woken on this core cannot move to a free one until it gets to run
+  // (expert.tiny). On a busy machine a yield costs a time slice, which is too much for a short job.
+  if (!std::exchange(has_settled_, true) && work_->is_long) std::this_thread::yield();
+}
+
 void item_runner::fill_next() {
   const std::optional<item_queue::entry> next = job_.take_batch();
   if (!next) return;
@@ -107,7 +116,8 @@ void item_runner::fill_next() {
 void item_runner::launch() {
   running_ = std::exchange(filled_, nullptr);
   owner_.dispatching().count_launch();
-  running_->batch->launch(stream_.slot()->stream, work_->runners, job_.name);
+  running_->batch->launch(stream_.slot()->stream, grid_, job_.name);
+  launched_at_ = clock::now();
 }
 
 bool item_runner::has_ended(instant now) {
@@ -117,6 +127,7 @@ bool item_runner::has_ended(instant now) {
   if (query_tally::is_failure(result)) {
     batch.fail(device.call_failed(result, "its work on the stream"));
   }
+  if (result == status::not_ready) grid_.note_running(now - launched_at_);
   if (!queries_.shows_empty(result)) return false;
   // A query can succeed although its kernel has faulted, if another thread is told first.
   if (device.is_lost()) batch.fail(device.loss());

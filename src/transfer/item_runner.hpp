@@ -20,6 +20,7 @@ struct item_work {
   block device{};
   std::size_t slab_bytes = 0;
   unsigned runners = 0;
+  bool is_long = false;  ///< As item_plan::is_long().
 };
 
 /// Takes its job's batches until there are none. While the GPU works on one, it copies out the
@@ -51,10 +52,11 @@ class item_runner final : private task {
 
   next_step work() noexcept override;
   next_step poll(instant now) noexcept override;
-  // There may be more runners than workers, and all should start at once (expert.tiny). A job
-  // with one is mostly small, and many such jobs must not get a thread each.
-  bool keeps_worker() const noexcept override { return work_->runners > 1; }
+  // There may be more runners than workers, and all should start at once (expert.tiny). But many
+  // short jobs must not get threads of their own.
+  bool keeps_worker() const noexcept override { return work_->is_long; }
 
+  void settle_on_core();
   void fill_next();
   void launch();
   bool has_ended(instant now);
@@ -80,9 +82,12 @@ class item_runner final : private task {
   slot* filled_ = nullptr;
   slot* running_ = nullptr;
   slot* ended_ = nullptr;
+  item_grid grid_;
+  instant launched_at_;
   instant waiting_since_;
   query_tally queries_;
   bool has_asked_ = false;
+  bool has_settled_ = false;
   bool is_abandoned_ = false;
   bool has_left_ = false;
 };

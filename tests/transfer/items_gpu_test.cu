@@ -1,4 +1,7 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <vector>
 
 #include "support/gpu_support.cuh"
 #include "transfer/item_checks.hpp"
@@ -30,6 +33,43 @@ TEST_F(items_on_gpu, a_kernel_that_fetches_its_items_returns_them_batch_after_ba
   const std::vector<words> expected = each_transformed(items);
   for_each_item(gpu, batched(transform_batch()), inout_each(items)).get();
   EXPECT_TRUE(items == expected);
+}
+
+// Their launches share one window, which blocks of any size enter, some with nothing to fetch.
+TEST_F(items_on_gpu, calls_with_one_kernel_run_at_once_on_two_runtimes) {
+  std::array gpus{runtime(on_gpu()), runtime(on_gpu())};
+  std::vector<std::vector<words>> lists;
+  std::vector<std::vector<words>> expected;
+  for (const std::size_t most : {1, 300, 1024, 8192}) {
+    expected.push_back(each_transformed(lists.emplace_back(sample_items(10000, 0, most))));
+  }
+  std::vector<future<void>> calls;
+  for (std::size_t i = 0; i < lists.size(); ++i) {
+    calls.push_back(for_each_item(gpus[i % 2], batched(transform_batch(), {.lanes = 32U << i}),
+                                  inout_each(lists[i])));
+  }
+  for (future<void>& each : calls) each.get();
+  EXPECT_TRUE(lists == expected);
+}
+
+/// Takes about 200 us for an item, and returns the blocks of its launch.
+struct slow_item {
+  SLUICE_KERNEL void operator()([[maybe_unused]] lanes threads,
+                                [[maybe_unused]] span<unsigned> item) const {
+#ifdef __CUDA_ARCH__
+    for (const long long began = clock64(); clock64() - began < 400'000;) {
+    }
+    if (threads.is_first()) item[0] = gridDim.x;
+#endif
+  }
+};
+
+TEST_F(items_on_gpu, get_a_block_each_once_their_kernel_has_proved_slow) {
+  runtime gpu({.back_end = back_end::cuda, .transfer_threads = 2});
+  std::vector<unsigned> blocks(20000);
+  for_each_item(gpu, batched(slow_item(), {.lanes = 1024}), inout_each(blocks)).get();
+  EXPECT_GT(std::ranges::max(blocks), blocks.front());
+  EXPECT_GT(std::ranges::min(blocks), 0U);
 }
 
 /// Takes all the registers that a block of 1024 lanes may have, with nvcc 13.0 for sm_90.

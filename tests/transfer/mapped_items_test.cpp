@@ -1,10 +1,12 @@
 // for_each_item() with a kernel that fetches and returns its items, on a stand-in for the GPU.
 
 #include <algorithm>
+#include <chrono>
 #include <memory>
 
 #include "runtime/runtime_state.hpp"
 #include "support/scripted_driver.hpp"
+#include "transfer/item_grid.hpp"
 #include "transfer/sample_items.hpp"
 
 namespace sluice::testing {
@@ -108,6 +110,27 @@ TEST(mapped_items, of_one_size_are_laid_out_anew_around_one_that_differs_in_any_
     ASSERT_EQ(low[i], words(low[i].size(), from[i].front())) << i;
     ASSERT_EQ(high[i], words(high[i].size(), from[i].back())) << i;
   }
+}
+
+/// The blocks of one of 8 runners' launches, after its batches have run for those times.
+unsigned blocks_after(const std::vector<int>& microseconds,
+                      unsigned (*striding_blocks)(batch_shape)) {
+  const detail::job_kind kind{.striding_blocks = striding_blocks};
+  detail::item_grid grid(8, 4 << 20);
+  for (const int each : microseconds) grid.note_running(std::chrono::microseconds(each));
+  return grid.most_blocks(kind, {});
+}
+
+TEST(item_grids, take_a_share_of_the_gpu_until_the_kernel_is_slower_than_the_link) {
+  const auto on_gpu = [](batch_shape /*shape*/) { return 525U; };
+  EXPECT_EQ(blocks_after({}, on_gpu), 66U);
+  EXPECT_EQ(blocks_after({400, 900}, on_gpu), 66U);
+  EXPECT_EQ(blocks_after({1000, 400}, on_gpu), detail::item_grid::unlimited);
+}
+
+TEST(item_grids, never_choose_a_striding_kernel_that_cannot_run) {
+  EXPECT_EQ(blocks_after({1000}, nullptr), 0U);
+  EXPECT_EQ(blocks_after({1000}, [](batch_shape /*shape*/) { return 0U; }), 0U);
 }
 
 }  // namespace

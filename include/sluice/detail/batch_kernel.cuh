@@ -12,9 +12,40 @@ __device__ inline void copy_by_block(void* to, const void* from, slab_extent ext
   for (unsigned i = threadIdx.x; i < words; i += blockDim.x) target[i] = source[i];
 }
 
+/// Lets blocks fetch in the order in which they ask, and keeps few bytes on their way. With more
+/// the link is no busier, and its queues hold up the results that go the other way (expert.tiny).
+///
+/// A block waits only for blocks that asked before it, which are running. The counts are too wide
+/// to wrap, and publish no data.
+class fetch_window {
+ public:
+  /// One thread of the block calls this before the block fetches, and leave() after it.
+  __device__ void enter(std::size_t bytes) {
+    const count before = atomicAdd(&asked_, count{bytes});
+    for (;;) {
+      const count open_until = *static_cast<volatile count*>(&arrived_) + width;
+      if (before <= open_until) return;
+#if __CUDA_ARCH__ >= 700
+      __nanosleep(static_cast<unsigned>((before - open_until) / most_bytes_per_ns));
+#endif
+    }
+  }
+  __device__ void leave(std::size_t bytes) { atomicAdd(&arrived_, count{bytes}); }
+
+ private:
+  using count = unsigned long long;
+  static constexpr count width = 256 << 10;
+  static constexpr count most_bytes_per_ns = 128;  // No PCIe link is faster.
+
+  // Apart, since waiting blocks keep reading the second.
+  alignas(256) count asked_;
+  alignas(256) count arrived_;
+};
+
+/// `window` may be null.
 template <class Entry>
 __device__ __forceinline__ void run_entry(const Entry* listed, std::byte* pinned, std::byte* device,
-                                          unsigned shared_bytes) {
+                                          unsigned shared_bytes, fetch_window* window) {
   extern __shared__ uint4 sluice_shared_memory[];
   // Read once for the block, since the table may lie across the link.
   __shared__ uint4 entry_words[sizeof(Entry) / sizeof(uint4)];
@@ -22,9 +53,15 @@ __device__ __forceinline__ void run_entry(const Entry* listed, std::byte* pinned
   __syncthreads();
   const Entry& entry = *reinterpret_cast<const Entry*>(entry_words);
   if (pinned != nullptr) {
+    const std::size_t bytes = entry.placement.in.bytes + entry.placement.inout.bytes;
+    if (window != nullptr) {
+      if (threadIdx.x == 0) window->enter(bytes);
+      __syncthreads();
+    }
     copy_by_block(device, pinned, entry.placement.in);
     copy_by_block(device, pinned, entry.placement.inout);
     __syncthreads();
+    if (window != nullptr && threadIdx.x == 0) window->leave(bytes);
   }
   entry.call(lanes(sluice_shared_memory, shared_bytes));
   if (pinned != nullptr) {
@@ -37,16 +74,17 @@ __device__ __forceinline__ void run_entry(const Entry* listed, std::byte* pinned
 template <class Entry>
 __global__ void batch_kernel(const Entry* table, std::byte* pinned, std::byte* device,
                              unsigned shared_bytes) {
-  run_entry(table + blockIdx.x, pinned, device, shared_bytes);
+  run_entry(table + blockIdx.x, pinned, device, shared_bytes, nullptr);
 }
 
-// If all blocks fetch at once and then all return, the link works in one direction at a time.
-// Blocks that take several entries fall out of step (expert.tiny).
+// For the items of for_each_item(). A few blocks that take several in turn can fill the link, and
+// leave the rest of the GPU to other work.
 template <class Entry>
 __global__ void striding_kernel(const Entry* table, unsigned entries, std::byte* pinned,
                                 std::byte* device, unsigned shared_bytes) {
+  static fetch_window window;  // In the GPU's memory, for all launches of this kernel.
   for (unsigned i = blockIdx.x; i < entries; i += gridDim.x) {
-    run_entry(table + i, pinned, device, shared_bytes);
+    run_entry(table + i, pinned, device, shared_bytes, &window);
     __syncthreads();
   }
 }
@@ -73,7 +111,7 @@ unsigned striding_blocks(batch_shape shape) {
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_each, striding_kernel<Entry>, shape.lanes,
                                                 shape.shared_bytes);
-  // More threads than this on each only lengthen the queues on the link (expert.tiny).
+  // That is at least half of what a multiprocessor holds, and enough to fill the link.
   const int most = static_cast<int>(1024 / shape.lanes);
   return static_cast<unsigned>(multiprocessors * (on_each < most ? on_each : most));
 }
@@ -93,8 +131,9 @@ void launch_batch(const batch_launch& batch) {
   const auto* const table = static_cast<const Entry*>(batch.table);
   const auto [threads, shared_bytes] = batch.shape;
   if constexpr (Strides) {
-    if (batch.most_blocks != 0 && batch.most_blocks < batch.jobs) {
-      striding_kernel<Entry><<<batch.most_blocks, threads, shared_bytes, batch.stream>>>(
+    if (batch.most_blocks != 0) {
+      const unsigned blocks = batch.most_blocks < batch.jobs ? batch.most_blocks : batch.jobs;
+      striding_kernel<Entry><<<blocks, threads, shared_bytes, batch.stream>>>(
           table, batch.jobs, batch.pinned, batch.device, shared_bytes);
       return;
     }
