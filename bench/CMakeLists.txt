@@ -7,8 +7,8 @@ add_executable(sluice-bench
   baselines.cu curves.cpp growth.cu latency.cu main.cpp report.cpp session.cpp throughput.cpp
   run/figures.cpp wide_process.cpp with_sluice.cu workload.cpp
   expert.cpp expert_baselines.cu real/data_sets.cu real/frames.cu real/inference.cu)
-# The expert may use the library's own routines for copying host memory.
-target_sources(sluice-bench PRIVATE ../src/memory/host_copy.cpp)
+# The expert may use the library's own routines for copying host memory and placing threads.
+target_sources(sluice-bench PRIVATE ../src/memory/host_copy.cpp ../src/system/placement.cpp)
 target_include_directories(sluice-bench PRIVATE . ../src)
 # Header-only, so that the program runs on a machine with another version of fmt.
 target_link_libraries(sluice-bench PRIVATE

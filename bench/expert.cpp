@@ -68,16 +68,20 @@ void race_tiny(session& run, runtime& gpu) {
       const std::string name = (is_mapped ? "hand_mapped_" : "hand_") + std::to_string(batch);
       batch_style style{.jobs = batch, .is_mapped = is_mapped};
       with_memcpy.push_back({name, [=, &work] { return run_hand_batches(work, jobs, style); }});
+      const auto try_as = [&](const std::string& way) {
+        by_hand.push_back({name + way, [=, &work] { return run_hand_batches(work, jobs, style); }});
+      };
       style.has_tuned_copies = true;
-      by_hand.push_back(
-          {name + "_tuned", [=, &work] { return run_hand_batches(work, jobs, style); }});
+      try_as("_tuned");
       style.is_balanced = true;
-      by_hand.push_back(
-          {name + "_tuned_balanced", [=, &work] { return run_hand_batches(work, jobs, style); }});
+      try_as("_tuned_balanced");
+      style.has_own_cores = true;
       style.depth = 2;
       style.most_blocks = 32;
-      by_hand.push_back({name + (is_mapped ? "_tuned_striding" : "_tuned_shallow"),
-                         [=, &work] { return run_hand_batches(work, jobs, style); }});
+      try_as(is_mapped ? "_tuned_striding" : "_tuned_shallow");
+      style.most_blocks = 64;
+      style.has_window = true;
+      if (is_mapped) try_as("_tuned_window");
     }
   }
   by_hand.push_back(fastest(run, "expert.tiny_memcpy", with_memcpy));

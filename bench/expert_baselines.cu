@@ -5,6 +5,8 @@
 
 #include "expert_baselines.hpp"
 #include "memory/host_copy.hpp"
+#include "sluice/detail/batch_kernel.cuh"
+#include "system/placement.hpp"
 #include "work_kernel.cuh"
 
 namespace sluice::bench {
@@ -17,17 +19,27 @@ struct packed_job {
 };
 
 /// If the jobs are all like the first, `alike` is that one, and the table need not be read.
+template <bool HasWindow>
 __global__ void packed_kernel(std::uint32_t* buffer, unsigned jobs, packed_job alike = {}) {
+  static detail::fetch_window window;
   for (unsigned index = blockIdx.x; index < jobs; index += gridDim.x) {
     const packed_job job = alike.words != 0 ? packed_job{alike.first_word + index * alike.words,
                                                          alike.words, alike.salt}
                                             : reinterpret_cast<const packed_job*>(buffer)[index];
+    if constexpr (HasWindow) {
+      if (threadIdx.x == 0) window.enter(job.words * sizeof(std::uint32_t));
+      __syncthreads();
+    }
     // Four words at once, which matters across the link.
     auto* const data = reinterpret_cast<uint4*>(buffer + job.first_word);
     for (unsigned i = threadIdx.x; i < job.words / 4; i += blockDim.x) {
       const uint4 old = data[i];
       data[i] = {old.x * 3 + job.salt, old.y * 3 + job.salt, old.z * 3 + job.salt,
                  old.w * 3 + job.salt};
+    }
+    if constexpr (HasWindow) {
+      __syncthreads();
+      if (threadIdx.x == 0) window.leave(job.words * sizeof(std::uint32_t));
     }
   }
 }
@@ -57,13 +69,14 @@ class packed_batch {
     }
     make_gathered_copies();
     if (style_.is_mapped) {
-      packed_kernel<<<std::min(count_, style_.most_blocks), 256, 0, stream_.get()>>>(
+      const auto kernel = style_.has_window ? packed_kernel<true> : packed_kernel<false>;
+      kernel<<<std::min(count_, style_.most_blocks), 256, 0, stream_.get()>>>(
           words(), count_, are_alike ? table()[0] : packed_job{});
       return;
     }
     auto* const there = reinterpret_cast<std::uint32_t*>(device_.get());
     check(cudaMemcpyAsync(there, words(), used * 4, cudaMemcpyHostToDevice, stream_.get()));
-    packed_kernel<<<count_, 256, 0, stream_.get()>>>(there, count_);
+    packed_kernel<false><<<count_, 256, 0, stream_.get()>>>(there, count_);
     check(cudaMemcpyAsync(words() + table_words_, there + table_words_, (used - table_words_) * 4,
                           cudaMemcpyDeviceToHost, stream_.get()));
   }
@@ -165,8 +178,10 @@ outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& st
   }
   const load shares{jobs, threads, threads};
   std::atomic<std::size_t> taken{0};
+  const detail::core_set cores = detail::allowed_cores();
   return work.run(jobs, [&] {
     on_threads(threads, [&](int thread) {
+      if (style.has_own_cores) detail::confine_this_thread({cores[thread % cores.size()]});
       const auto own = std::span(batches).subspan(thread * depth, depth);
       const std::size_t end = style.is_balanced ? jobs : shares.first_of(thread + 1);
       for (std::size_t turn = 0;; ++turn) {

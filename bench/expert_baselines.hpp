@@ -10,9 +10,11 @@ struct batch_style {
   std::size_t jobs = 256;
   bool is_mapped = false;         ///< The kernel works on the pinned buffer, with no copies.
   bool has_tuned_copies = false;  ///< It packs and unpacks as Sluice does, and not with memcpy.
-  bool is_balanced = false;  ///< A thread takes whichever batch is next, and has no fixed share.
-  std::size_t depth = 3;     ///< Batches in flight for each thread.
+  bool is_balanced = false;    ///< A thread takes whichever batch is next, and has no fixed share.
+  bool has_own_cores = false;  ///< Each thread is confined to a core.
+  std::size_t depth = 3;       ///< Batches in flight for each thread.
   std::size_t most_blocks = 1024;  ///< Of a kernel on the pinned buffer. Each takes jobs in turn.
+  bool has_window = false;         ///< That kernel limits the bytes on their way, as Sluice's does.
 };
 
 /// Each of 8 threads packs a batch into one upload, one launch and one download, and keeps a few
