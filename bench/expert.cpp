@@ -75,10 +75,11 @@ void race_tiny(session& run, runtime& gpu) {
       try_as("_tuned");
       style.is_balanced = true;
       try_as("_tuned_balanced");
-      style.has_own_cores = true;
       style.depth = 2;
       style.most_blocks = 32;
       try_as(is_mapped ? "_tuned_striding" : "_tuned_shallow");
+      style.has_own_cores = true;
+      try_as("_tuned_own_cores");
       style.most_blocks = 64;
       style.has_window = true;
       if (is_mapped) try_as("_tuned_window");

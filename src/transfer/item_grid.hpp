@@ -38,8 +38,8 @@ class item_grid {
 
  private:
   static constexpr duration launch_time = std::chrono::microseconds(100);
-  // PCIe 5 carries more in either direction. Mistaking a slower link for a slow kernel takes room
-  // on the GPU, and no time.
+  // PCIe 5 carries more in either direction. A slower or busy link is mistaken for a slow kernel,
+  // which costs this call no time, but takes room on the GPU from other work.
   static constexpr std::size_t least_bytes_per_ns = 40;
 
   unsigned runners_ = 1;

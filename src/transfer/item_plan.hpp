@@ -32,7 +32,7 @@ struct item_plan {
   std::size_t batches() const { return starts.size() - 1; }
   std::size_t bytes() const { return slab_bytes * slabs_for_each_runner * runners; }
   /// Whether several runners will each be busy for milliseconds.
-  bool is_long() const { return runners > 1 && batches() >= 16 * runners; }
+  bool is_long() const { return runners > 1 && batches() * slab_bytes / runners >= 32 << 20; }
 };
 
 /// Throws errc::invalid_argument for lists of different lengths, and for an item that cannot be

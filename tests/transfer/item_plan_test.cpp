@@ -86,7 +86,7 @@ TEST(item_plans, keep_slabs_to_a_third_of_the_shared_cache_but_no_smaller_than_2
   EXPECT_EQ(plan_of(sizes, {8, 64 << 20, nullptr, 0}).starts[1], 253U);
 }
 
-TEST(item_plans, are_long_with_many_batches_for_each_of_several_runners) {
+TEST(item_plans, are_long_with_many_bytes_for_each_of_several_runners) {
   const std::vector<std::size_t> many(40000, 8192);
   EXPECT_TRUE(plan_of(many, {8, 64 << 20}).is_long());
   EXPECT_FALSE(plan_of(many, {1, 64 << 20}).is_long());

@@ -45,7 +45,7 @@ TEST_F(items_on_gpu, calls_with_one_kernel_run_at_once_on_two_runtimes) {
   }
   std::vector<future<void>> calls;
   for (std::size_t i = 0; i < lists.size(); ++i) {
-    calls.push_back(for_each_item(gpus[i % 2], batched(transform_batch(), {.lanes = 32U << i}),
+    calls.push_back(for_each_item(gpus[i % 2], batched(transform_batch(), {.lanes = 256U >> i}),
                                   inout_each(lists[i])));
   }
   for (future<void>& each : calls) each.get();

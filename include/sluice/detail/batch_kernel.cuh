@@ -53,15 +53,18 @@ __device__ __forceinline__ void run_entry(const Entry* listed, std::byte* pinned
   __syncthreads();
   const Entry& entry = *reinterpret_cast<const Entry*>(entry_words);
   if (pinned != nullptr) {
-    const std::size_t bytes = entry.placement.in.bytes + entry.placement.inout.bytes;
-    if (window != nullptr) {
+    // Each thread has one word on its way at a time.
+    const std::size_t bytes =
+        ::min(entry.placement.in.bytes + entry.placement.inout.bytes, blockDim.x * sizeof(uint4));
+    const bool takes_turn = window != nullptr && bytes != 0;
+    if (takes_turn) {
       if (threadIdx.x == 0) window->enter(bytes);
       __syncthreads();
     }
     copy_by_block(device, pinned, entry.placement.in);
     copy_by_block(device, pinned, entry.placement.inout);
     __syncthreads();
-    if (window != nullptr && threadIdx.x == 0) window->leave(bytes);
+    if (takes_turn && threadIdx.x == 0) window->leave(bytes);
   }
   entry.call(lanes(sluice_shared_memory, shared_bytes));
   if (pinned != nullptr) {
@@ -77,8 +80,8 @@ __global__ void batch_kernel(const Entry* table, std::byte* pinned, std::byte* d
   run_entry(table + blockIdx.x, pinned, device, shared_bytes, nullptr);
 }
 
-// For the items of for_each_item(). A few blocks that take several in turn can fill the link, and
-// leave the rest of the GPU to other work.
+// For the items of for_each_item(). Its blocks take several in turn, so that a launch need not
+// fill the GPU with blocks that wait for the link.
 template <class Entry>
 __global__ void striding_kernel(const Entry* table, unsigned entries, std::byte* pinned,
                                 std::byte* device, unsigned shared_bytes) {
@@ -111,7 +114,7 @@ unsigned striding_blocks(batch_shape shape) {
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_each, striding_kernel<Entry>, shape.lanes,
                                                 shape.shared_bytes);
-  // That is at least half of what a multiprocessor holds, and enough to fill the link.
+  // That fills the link, and on most GPUs leaves room for other work.
   const int most = static_cast<int>(1024 / shape.lanes);
   return static_cast<unsigned>(multiprocessors * (on_each < most ? on_each : most));
 }
