@@ -151,7 +151,9 @@ class typed_item_source final : public item_source {
         const std::size_t start = next++;
         std::size_t sum = 0;
         ((sum = saturating_sum(sum, packed_bytes(each, start))), ...);
-        while (next < end && (is_alike(each, next, start) && ...)) ++next;
+        for (; next < end && (is_alike(each, next, start) && ...); ++next) {
+          (fetch_after(each, next), ...);
+        }
         runs[filled++] = {sum, next - start};
       }
       return filled;
@@ -161,7 +163,10 @@ class typed_item_source final : public item_source {
 
   void find(std::size_t first, std::size_t count, item_range* on_host) const override {
     const auto find_all = [&](const Stored&... each) {
-      for (std::size_t i = first; i < first + count; ++i) (find_one(each, i, on_host), ...);
+      for (std::size_t i = first; i < first + count; ++i) {
+        (fetch_after(each, i), ...);
+        (find_one(each, i, on_host), ...);
+      }
     };
     std::apply(find_all, stored_);
   }
@@ -184,6 +189,19 @@ class typed_item_source final : public item_source {
       order.arguments.emplace_back();
     } else {
       order.arguments.push_back(stored.describe());
+    }
+  }
+
+  // The processor's prefetcher stops at the end of each page of a list (expert.tiny).
+  template <class Argument>
+  static void fetch_after([[maybe_unused]] const Argument& stored,
+                          [[maybe_unused]] std::size_t index) {
+    if constexpr (is_list<Argument>) {
+      constexpr std::size_t ahead = 128;
+      constexpr int second_level = 2;
+      if (index + ahead < stored.items.size()) {
+        __builtin_prefetch(stored.items.data() + index + ahead, 0, second_level);
+      }
     }
   }
 
