@@ -96,7 +96,8 @@ void race_tiny(session& run, runtime& gpu) {
   race(run, "expert.tiny_futures", run.rounds(), {expert}, with_sluice);
   with_sluice.push_back({"sluice_items", [&] { return run_as_items(gpu, work); }});
   with_sluice.back().run();  // Grows the pools.
-  race(run, "expert.tiny", run.many_rounds(), {expert}, with_sluice);
+  // A round is short, and scatters by several times as much as the two sides differ.
+  race(run, "expert.tiny", 3 * run.many_rounds(), {expert}, with_sluice);
 }
 
 void race_varied(session& run, runtime& gpu, const std::string& name, int in_flight) {
