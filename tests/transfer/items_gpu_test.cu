@@ -35,7 +35,7 @@ TEST_F(items_on_gpu, a_kernel_that_fetches_its_items_returns_them_batch_after_ba
   EXPECT_TRUE(items == expected);
 }
 
-// Their launches share one window, which blocks of any size enter, some with nothing to fetch.
+// Their launches share one window. Blocks of any size enter it, or pass it with nothing to fetch.
 TEST_F(items_on_gpu, calls_with_one_kernel_run_at_once_on_two_runtimes) {
   std::array gpus{runtime(on_gpu()), runtime(on_gpu())};
   std::vector<std::vector<words>> lists;
