@@ -52,40 +52,92 @@ __attribute__((always_inline)) inline void copy_lines(std::byte* to, const std::
   for (; done < bytes; done += line) copy_line(to + done, from + done);
 }
 
-// Makes the first of `arriving` that end by `free_end`, and returns the others.
-std::span<const host_copy> admit(std::span<const host_copy> arriving, const std::byte* free_end) {
-  for (; !arriving.empty(); arriving = arriving.subspan(1)) {
-    const host_copy& next = arriving.front();
-    if (next.to + next.bytes > free_end) break;
-    std::copy_n(next.from, next.bytes, next.to);
-  }
-  return arriving;
+// Copies what lies outside the target's whole lines, and leaves the rest.
+void copy_ragged_ends(host_copy& each) {
+  const std::size_t head = std::min(each.bytes, -reinterpret_cast<std::uintptr_t>(each.to) % line);
+  const std::size_t body = (each.bytes - head) / line * line;
+  if (body == each.bytes) return;
+  std::memcpy(each.to, each.from, head);
+  std::memcpy(each.to + head + body, each.from + head + body, each.bytes - head - body);
+  each = {each.to + head, each.from + head, body};
 }
 
-// Returns what it has not made of `arriving`, which go to where `copies` come from.
 template <class CopyLine>
-__attribute__((always_inline)) inline std::span<const host_copy> copy_lines(
-    std::span<const host_copy> copies, std::span<const host_copy> arriving, CopyLine copy_line) {
+__attribute__((always_inline)) inline void copy_lines(std::span<host_copy> copies,
+                                                      CopyLine copy_line) {
+  for (host_copy& each : copies) copy_ragged_ends(each);
   for (const host_copy& place : copies) {
     const host_copy each = place;
     const host_copy later = fetched_during(place, copies);
-    arriving = admit(arriving, each.from);
-    const host_copy coming =
-        arriving.empty() ? host_copy{} : fetched_during(arriving.front(), arriving);
     const std::size_t common = std::min(each.bytes, later.bytes);
     for (std::size_t done = 0; done < common; done += line) {
       _mm_prefetch(later.from + done, _MM_HINT_T1);
-      if (done < coming.bytes) _mm_prefetch(coming.from + done, _MM_HINT_T1);
       copy_line(each.to + done, each.from + done);
     }
     copy_lines(each.to + common, each.from + common, each.bytes - common, copy_line);
   }
+}
+
+__attribute__((always_inline)) inline void fetch_source(const host_copy& copy, std::size_t offset) {
+  if (offset < copy.bytes) _mm_prefetch(copy.from + offset, _MM_HINT_T1);
+}
+
+__attribute__((always_inline)) inline void fetch_ragged_ends(const host_copy& copy) {
+  if (copy.bytes == 0 || (reinterpret_cast<std::uintptr_t>(copy.to) | copy.bytes) % line == 0)
+    return;
+  __builtin_prefetch(copy.to, 1);
+  __builtin_prefetch(copy.to + copy.bytes - 1, 1);
+}
+
+// `leaving` goes through the buffer in order. While one range leaves, another enters behind it,
+// line by line, so that the core never stops asking memory for lines (expert.tiny). Returns what it
+// has not made of `arriving`.
+template <class CopyLine>
+__attribute__((always_inline)) inline std::span<const host_copy> exchange_lines(
+    std::span<const host_copy> leaving, std::span<const host_copy> arriving, CopyLine copy_line) {
+  for (const host_copy& place : leaving) {
+    host_copy entering{};
+    host_copy coming{};
+    while (!arriving.empty() && arriving.front().to + arriving.front().bytes <= place.from) {
+      std::copy_n(entering.from, entering.bytes, entering.to);
+      entering = arriving.front();
+      coming = fetched_during(arriving.front(), arriving);
+      arriving = arriving.subspan(1);
+    }
+    const host_copy later = fetched_during(place, leaving);
+    fetch_ragged_ends(later);
+    host_copy each = place;
+    copy_ragged_ends(each);
+    const std::size_t entered = std::min(each.bytes, entering.bytes / line * line);
+    for (std::size_t done = 0; done < each.bytes; done += line) {
+      fetch_source(later, done);
+      fetch_source(coming, done);
+      copy_line(each.to + done, each.from + done);
+      if (done < entered) std::memcpy(entering.to + done, entering.from + done, line);
+    }
+    // Ranges of this one's size have a line or two more than its whole ones.
+    fetch_source(later, each.bytes);
+    fetch_source(coming, each.bytes);
+    fetch_source(coming, coming.bytes - 1);
+    std::copy(entering.from + entered, entering.from + entering.bytes, entering.to + entered);
+  }
   return arriving;
 }
 
-std::span<const host_copy> copy_sse2(std::span<const host_copy> copies,
+// Makes all of `leaving`, and returns what it has not made of `arriving`.
+template <class CopyLine>
+__attribute__((always_inline)) inline std::span<const host_copy> copy_lines(
+    std::span<host_copy> leaving, std::span<const host_copy> arriving, CopyLine copy_line) {
+  if (!arriving.empty() && std::ranges::is_sorted(leaving, {}, &host_copy::from)) {
+    return exchange_lines(leaving, arriving, copy_line);
+  }
+  copy_lines(leaving, copy_line);
+  return arriving;
+}
+
+std::span<const host_copy> copy_sse2(std::span<host_copy> leaving,
                                      std::span<const host_copy> arriving) {
-  return copy_lines(copies, arriving, [](std::byte* target, const std::byte* source) {
+  return copy_lines(leaving, arriving, [](std::byte* target, const std::byte* source) {
     for (int i = 0; i < 4; ++i) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(target) + i,
                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(source) + i));
@@ -109,23 +161,13 @@ struct avx512_line {
 };
 
 __attribute__((target("avx2"), flatten)) std::span<const host_copy> copy_avx2(
-    std::span<const host_copy> copies, std::span<const host_copy> arriving) {
-  return copy_lines(copies, arriving, avx2_line());
+    std::span<host_copy> leaving, std::span<const host_copy> arriving) {
+  return copy_lines(leaving, arriving, avx2_line());
 }
 
-__attribute__((target("avx512f"), flatten)) std::span<const host_copy> copy_avx512(
-    std::span<const host_copy> copies, std::span<const host_copy> arriving) {
-  return copy_lines(copies, arriving, avx512_line());
-}
-
-// Copies what lies outside the target's whole lines, and leaves the rest.
-void copy_ragged_ends(host_copy& each) {
-  const std::size_t head = std::min(each.bytes, -reinterpret_cast<std::uintptr_t>(each.to) % line);
-  const std::size_t body = (each.bytes - head) / line * line;
-  if (body == each.bytes) return;
-  std::memcpy(each.to, each.from, head);
-  std::memcpy(each.to + head + body, each.from + head + body, each.bytes - head - body);
-  each = {each.to + head, each.from + head, body};
+__attribute__((target("avx512f,prfchw"), flatten)) std::span<const host_copy> copy_avx512(
+    std::span<host_copy> leaving, std::span<const host_copy> arriving) {
+  return copy_lines(leaving, arriving, avx512_line());
 }
 
 // The target's lines come from the shared cache, and are asked for a little ahead (copy.tiled).
@@ -173,15 +215,10 @@ void exchange_all(std::span<host_copy> leaving, std::span<const host_copy> arriv
                   [[maybe_unused]] vector_width width) {
 #if defined(__x86_64__)
   if (width != vector_width::portable) {
-    for (host_copy& each : leaving) copy_ragged_ends(each);
     const auto copy = width == vector_width::avx512 ? copy_avx512
                       : width == vector_width::avx2 ? copy_avx2
                                                     : copy_sse2;
-    if (!arriving.empty() && std::ranges::is_sorted(leaving, {}, &host_copy::from)) {
-      arriving = copy(leaving, arriving);
-    } else {
-      copy(leaving, {});
-    }
+    arriving = copy(leaving, arriving);
     _mm_sfence();
     return copy_all_into_cache(arriving);
   }
