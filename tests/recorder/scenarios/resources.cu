@@ -31,7 +31,7 @@ SCENARIO(one_small_copy_a_step) {
 
 SCENARIO(buffer_for_each_step) {
   start();
-  for (int step = 0; step < 30; ++step) {
+  for (costly_steps steps{30}; steps.next();) {
     void* pinned;
     BLAME("churn", cudaMallocHost(&pinned, 16 * mib));
     work<<<1, 1>>>(100);
@@ -44,7 +44,7 @@ SCENARIO(pool_emptied_then_kept) {
   start();
   cudaStream_t stream = make_stream();
   void* memory;
-  for (int step = 0; step < 60; ++step) {
+  for (costly_steps steps{60}; steps.next();) {
     BLAME("churn", cudaMallocAsync(&memory, 1024 * mib, stream));
     cudaFreeAsync(memory, stream);
     cudaStreamSynchronize(stream);
@@ -169,7 +169,7 @@ SCENARIO(thrust_sort) {
   thrust::host_vector<int> host(32 * mib);
   for (std::size_t i = 0; i < host.size(); ++i) host[i] = static_cast<int>(i * 2'654'435'761U);
   thrust::device_vector<int> keys(host.size());
-  for (int round = 0; round < 10; ++round) {
+  for (costly_steps steps{10}; steps.next();) {
     BLAME("pageable-copy", keys = host);
     thrust::sort(keys.begin(), keys.end());
   }

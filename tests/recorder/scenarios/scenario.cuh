@@ -60,6 +60,19 @@ inline char* pinned_memory(std::size_t bytes) {
   return memory;
 }
 
+/// Counts the steps of a loop whose fault costs less on a faster host. The doctor warns only of
+/// what takes long enough, so the loop lasts for 400 ms however soon `least` steps are over.
+class costly_steps {
+ public:
+  explicit costly_steps(int least) : left_(least) {}
+  bool next() { return left_-- > 0 || std::chrono::steady_clock::now() < end_; }
+
+ private:
+  int left_;
+  std::chrono::steady_clock::time_point end_ =
+      std::chrono::steady_clock::now() + std::chrono::milliseconds{400};
+};
+
 inline void pause_ms(int milliseconds) {
   std::this_thread::sleep_for(std::chrono::milliseconds{milliseconds});
 }

@@ -185,7 +185,7 @@ SCENARIO(copies_within_the_host) {
   start();
   std::vector<char> host(256 * mib, 1);
   char *pinned = pinned_memory(256 * mib), *other = pinned_memory(256 * mib);
-  for (int i = 0; i < 3; ++i) {
+  for (costly_steps steps{3}; steps.next();) {
     BLAME("host-to-host-copy", cudaMemcpy(host.data(), pinned, 256 * mib, cudaMemcpyDeviceToHost));
     BLAME("host-to-host-copy", cudaMemcpy(other, pinned, 256 * mib, cudaMemcpyHostToDevice));
     BLAME("host-to-host-copy", cudaMemcpy(pinned, host.data(), 256 * mib, cudaMemcpyDefault));
