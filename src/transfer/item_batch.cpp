@@ -79,6 +79,7 @@ bool item_batch::plan(std::size_t first, std::size_t count) noexcept try {
     lay_out();
     place_ranges();
     has_table_ = false;
+    is_table_on_device_ = false;
   }
   list_copies();
   return true;
@@ -161,7 +162,7 @@ void item_batch::launch(stream_handle stream, item_grid& grid, const std::string
   if (!is_mapped_) enqueue_copy(slab_.device, slab_.pinned, {0, all_.out.offset}, stream);
   if (failure_) return;
   driver& gpu = device_.driver();
-  const std::byte* const table = is_mapped_ ? slab_.pinned : slab_.device;
+  const std::byte* const table = is_mapped_ && !is_table_on_device_ ? slab_.pinned : slab_.device;
   if (!device_.on_gpu()) {
     const auto run = [this, table] { run_on_host(table); };
     const status result = without_throwing([&] { return gpu.enqueue_on_host(stream, run); });
@@ -178,6 +179,7 @@ void item_batch::launch(stream_handle stream, item_grid& grid, const std::string
                            most_blocks};
   if (const auto failed = launch_batch_kernel(device_, kind, batch, name)) fail(*failed);
   note_launch_of(kind);
+  is_table_on_device_ = most_blocks != 0;
 }
 
 void item_batch::run_on_host(const std::byte* table) noexcept try {

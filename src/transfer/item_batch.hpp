@@ -61,6 +61,7 @@ class item_batch {
   bool is_mapped_ = false;
   bool needs_download_ = false;
   bool has_table_ = false;
+  bool is_table_on_device_ = false;  // A kernel has left it there, which spares the link.
   // These three have an element for each list, item after item.
   std::vector<item_range> on_host_;
   std::vector<item_range> on_device_;

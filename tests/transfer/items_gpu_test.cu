@@ -35,6 +35,16 @@ TEST_F(items_on_gpu, a_kernel_that_fetches_its_items_returns_them_batch_after_ba
   EXPECT_TRUE(items == expected);
 }
 
+TEST_F(items_on_gpu, share_a_table_on_the_gpu_only_while_their_sizes_repeat) {
+  runtime gpu({.back_end = back_end::cuda, .transfer_threads = 2, .staging_bytes = 1 << 20});
+  std::vector<words> items = sample_items(8000, 1024, 1024);
+  // By so little that the batches keep their number of items.
+  for (std::size_t i = 1000; i < items.size(); i += 1111) items[i].pop_back();
+  const std::vector<words> expected = each_transformed(items);
+  for_each_item(gpu, batched(transform_batch()), inout_each(items)).get();
+  EXPECT_TRUE(items == expected);
+}
+
 // Their launches share one window. Blocks of any size enter it, or pass it with nothing to fetch.
 TEST_F(items_on_gpu, calls_with_one_kernel_run_at_once_on_two_runtimes) {
   std::array gpus{runtime(on_gpu()), runtime(on_gpu())};

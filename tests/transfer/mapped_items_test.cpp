@@ -1,6 +1,7 @@
 // for_each_item() with a kernel that fetches and returns its items, on a stand-in for the GPU.
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <memory>
 
@@ -12,6 +13,9 @@
 namespace sluice::testing {
 namespace {
 
+std::atomic<int> launches{0};
+std::atomic<int> tables_fetched{0};
+
 /// Does on the host what the GPU's batch kernel does with mapped memory.
 template <class Entry>
 void launch_as_on_gpu(const detail::batch_launch& batch) {
@@ -19,6 +23,11 @@ void launch_as_on_gpu(const detail::batch_launch& batch) {
   const auto copy = [](std::byte* to, const std::byte* from, detail::slab_extent part) {
     std::copy_n(from + part.offset, part.bytes, to + part.offset);
   };
+  ++launches;
+  if (batch.table != batch.device) {
+    ++tables_fetched;
+    if (batch.most_blocks != 0) copy(batch.device, batch.pinned, {0, batch.jobs * sizeof(Entry)});
+  }
   // Backwards, since blocks run in any order.
   for (unsigned block = batch.jobs; block-- > 0;) {
     const Entry entry = static_cast<const Entry*>(batch.table)[block];
@@ -49,6 +58,8 @@ long run_as_on_gpu(const runtime_options& options, Kernel kernel, const Lists&..
       detail::typed_item_source<Kernel, Lists...>::order(batched(kernel), lists...);
   order.kind.launch_batch =
       &launch_as_on_gpu<detail::batch_entry<Kernel, detail::view_of<Lists>...>>;
+  order.kind.striding_blocks = [](batch_shape /*shape*/) { return 64U; };
+  launches = tables_fetched = 0;
   const long copies = driver->copies;
   detail::job* const record = detail::new_item_job(job_options(), std::move(order));
   EXPECT_EQ(code_of(detail::submit_job(gpu, record)), std::nullopt);
@@ -89,6 +100,17 @@ TEST(mapped_items, take_the_place_of_results_only_once_those_have_left) {
     for (words& each : from) std::ranges::reverse(each);
     EXPECT_TRUE(to == from) << least;
   }
+}
+
+TEST(mapped_items, of_one_size_have_their_table_fetched_once_for_each_slab) {
+  runtime_options options = small_slabs();
+  options.transfer_threads = 1;
+  const std::vector<words> from = sample_items(2000, 3000, 3000);
+  std::vector<words> to(from.size(), words(3000));
+  run_as_on_gpu(options, reverse_item(), in_each(from), out_each(to));
+  EXPECT_GT(launches, 10);
+  // Two slabs, and a last batch that may be shorter.
+  EXPECT_LE(tables_fetched, 3);
 }
 
 TEST(mapped_items, of_one_size_are_laid_out_anew_around_one_that_differs_in_any_list) {

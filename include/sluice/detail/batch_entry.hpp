@@ -38,7 +38,8 @@ struct batch_launch {
   unsigned jobs;
   batch_shape shape;
   CUstream_st* stream;
-  /// Unless it is 0, blocks may take several jobs in turn. Only for a kind with striding_blocks.
+  /// Unless it is 0, blocks may take several jobs in turn, and the launch leaves a copy of its
+  /// table at the start of `device`, for later ones to read. Only for a kind with striding_blocks.
   unsigned most_blocks = 0;
 };
 

@@ -42,15 +42,17 @@ class fetch_window {
   alignas(256) count arrived_;
 };
 
-/// `window` may be null.
+/// The entry is copied to `kept`. That and `window` may be null.
 template <class Entry>
-__device__ __forceinline__ void run_entry(const Entry* listed, std::byte* pinned, std::byte* device,
-                                          unsigned shared_bytes, fetch_window* window) {
+__device__ __forceinline__ void run_entry(const Entry* listed, Entry* kept, std::byte* pinned,
+                                          std::byte* device, unsigned shared_bytes,
+                                          fetch_window* window) {
   extern __shared__ uint4 sluice_shared_memory[];
   // Read once for the block, since the table may lie across the link.
   __shared__ uint4 entry_words[sizeof(Entry) / sizeof(uint4)];
   copy_by_block(entry_words, listed, {0, sizeof(Entry)});
   __syncthreads();
+  if (kept != nullptr) copy_by_block(kept, entry_words, {0, sizeof(Entry)});
   const Entry& entry = *reinterpret_cast<const Entry*>(entry_words);
   if (pinned != nullptr) {
     // Each thread has one word on its way at a time.
@@ -77,7 +79,7 @@ __device__ __forceinline__ void run_entry(const Entry* listed, std::byte* pinned
 template <class Entry>
 __global__ void batch_kernel(const Entry* table, std::byte* pinned, std::byte* device,
                              unsigned shared_bytes) {
-  run_entry(table + blockIdx.x, pinned, device, shared_bytes, nullptr);
+  run_entry<Entry>(table + blockIdx.x, nullptr, pinned, device, shared_bytes, nullptr);
 }
 
 // For the items of for_each_item(). Its blocks take several in turn, so that a launch need not
@@ -86,8 +88,9 @@ template <class Entry>
 __global__ void striding_kernel(const Entry* table, unsigned entries, std::byte* pinned,
                                 std::byte* device, unsigned shared_bytes) {
   static fetch_window window;  // In the GPU's memory, for all launches of this kernel.
+  auto* const kept = reinterpret_cast<Entry*>(device);
   for (unsigned i = blockIdx.x; i < entries; i += gridDim.x) {
-    run_entry(table + i, pinned, device, shared_bytes, &window);
+    run_entry(table + i, table != kept ? kept + i : nullptr, pinned, device, shared_bytes, &window);
     __syncthreads();
   }
 }
