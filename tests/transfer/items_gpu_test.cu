@@ -37,9 +37,9 @@ TEST_F(items_on_gpu, a_kernel_that_fetches_its_items_returns_them_batch_after_ba
 
 TEST_F(items_on_gpu, share_a_table_on_the_gpu_only_while_their_sizes_repeat) {
   runtime gpu({.back_end = back_end::cuda, .transfer_threads = 2, .staging_bytes = 1 << 20});
-  std::vector<words> items = sample_items(8000, 1024, 1024);
+  std::vector<words> items = sample_items(8000, 1023, 1023);
   // By so little that the batches keep their number of items.
-  for (std::size_t i = 1000; i < items.size(); i += 1111) items[i].pop_back();
+  for (std::size_t i = 1000; i < items.size(); i += 1111) items[i].push_back(7);
   const std::vector<words> expected = each_transformed(items);
   for_each_item(gpu, batched(transform_batch()), inout_each(items)).get();
   EXPECT_TRUE(items == expected);

@@ -49,7 +49,7 @@ struct split_item {
 };
 
 /// Returns how many copies the driver made.
-template <class Kernel, class... Lists>
+template <unsigned StridingBlocks = 64, class Kernel, class... Lists>
 long run_as_on_gpu(const runtime_options& options, Kernel kernel, const Lists&... lists) {
   const auto driver = std::make_shared<scripted_driver>();
   driver->reported.device.back_end = back_end::cuda;
@@ -58,7 +58,7 @@ long run_as_on_gpu(const runtime_options& options, Kernel kernel, const Lists&..
       detail::typed_item_source<Kernel, Lists...>::order(batched(kernel), lists...);
   order.kind.launch_batch =
       &launch_as_on_gpu<detail::batch_entry<Kernel, detail::view_of<Lists>...>>;
-  order.kind.striding_blocks = [](batch_shape /*shape*/) { return 64U; };
+  order.kind.striding_blocks = [](batch_shape /*shape*/) { return StridingBlocks; };
   launches = tables_fetched = 0;
   const long copies = driver->copies;
   detail::job* const record = detail::new_item_job(job_options(), std::move(order));
@@ -111,6 +111,10 @@ TEST(mapped_items, of_one_size_have_their_table_fetched_once_for_each_slab) {
   EXPECT_GT(launches, 10);
   // Two slabs, and a last batch that may be shorter.
   EXPECT_LE(tables_fetched, 3);
+
+  // Only the striding kernel leaves its table on the device.
+  run_as_on_gpu<0>(options, reverse_item(), in_each(from), out_each(to));
+  EXPECT_EQ(tables_fetched, launches);
 }
 
 TEST(mapped_items, of_one_size_are_laid_out_anew_around_one_that_differs_in_any_list) {
