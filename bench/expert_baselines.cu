@@ -132,17 +132,14 @@ struct polled_job {
   void begin(workload& work, std::size_t number) {
     job = number;
     const std::span input = work.input(job);
-    std::memcpy(pinned, input.data(), input.size_bytes());
+    copy(pinned, input.data(), input.size_bytes());
     if (data != pinned) {
       check(
           cudaMemcpyAsync(data, pinned, input.size_bytes(), cudaMemcpyHostToDevice, stream.get()));
     }
     launch_work(stream.get(), data, data, input.size(), work.salt(), work.jobs()[job].busy_ns);
     awaited = data != pinned ? kernel : result;
-  }
-
-  void prepare_output(workload& work) const {
-    detail::prepare_target(work.output(job).data(), work.output(job).size_bytes());
+    if (is_alone) detail::prepare_target(work.output(job).data(), work.output(job).size_bytes());
   }
 
   void poll(workload& work) {
@@ -152,9 +149,21 @@ struct polled_job {
       check(
           cudaMemcpyAsync(pinned, data, output.size_bytes(), cudaMemcpyDeviceToHost, stream.get()));
     } else {
-      std::memcpy(output.data(), pinned, output.size_bytes());
+      copy(output.data(), pinned, output.size_bytes());
     }
     awaited = awaited == kernel ? result : none;
+  }
+
+  // A lone job's copy ends sooner if all its lines are asked for first.
+  void copy(void* to, const void* from, std::size_t bytes) const {
+    constexpr int second_level = 2;
+    if (is_alone) {
+      const auto* const source = static_cast<const std::byte*>(from);
+      __builtin_prefetch(source + bytes - 1, 0, second_level);
+      for (std::size_t at = 0; at < bytes; at += 64)
+        __builtin_prefetch(source + at, 0, second_level);
+    }
+    std::memcpy(to, from, bytes);
   }
 
   owned_stream stream = make_stream();
@@ -162,6 +171,7 @@ struct polled_job {
   std::byte* data = nullptr;  // What the kernel works on.
   std::size_t job = 0;
   step awaited = none;
+  bool is_alone = false;
 };
 
 }  // namespace
@@ -202,6 +212,7 @@ outcome run_expert_pool(workload& work, const load& how, pool_style style) {
   const device_memory device = make_device_memory(stride * places.size());
   std::memset(pinned.get(), 0, stride * places.size());
   for (std::size_t i = 0; i < places.size(); ++i) {
+    places[i].is_alone = places.size() == 1;
     places[i].pinned = pinned.get() + i * stride;
     places[i].data = style == pool_style::mapped ? places[i].pinned : device.get() + i * stride;
     launch_work(places[i].stream.get(), nullptr, nullptr, 0, 0, 0);
@@ -217,7 +228,6 @@ outcome run_expert_pool(workload& work, const load& how, pool_style style) {
           place.poll(work);
           if (place.awaited == polled_job::none && next < how.jobs) {
             if (const std::size_t job = next++; job < how.jobs) place.begin(work, job);
-            if (places.size() == 1) place.prepare_output(work);
           }
           is_busy = is_busy || place.awaited != polled_job::none;
         }
