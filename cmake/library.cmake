@@ -18,11 +18,14 @@ target_compile_features(sluice INTERFACE cxx_std_20)
 include("${CMAKE_CURRENT_LIST_DIR}/cuda_standard.cmake")
 sluice_require_cuda_20(sluice)
 target_link_libraries(sluice PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-# A job passes through most of the parts in many short calls (expert.alone). The objects are fat for
-# the tests, and for the linkers that cannot load GCC's plugin.
+# A job passes through most of the parts in many short calls, so they are inlined across parts, and
+# more freely than -O2 would (expert.alone). The objects are fat for the tests, and for the linkers
+# that cannot load GCC's plugin.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT SLUICE_SANITIZE)
   foreach(part IN LISTS sluice_parts)
-    target_compile_options(sluice_${part} PRIVATE -flto=auto -ffat-lto-objects -fno-plt)
+    target_compile_options(sluice_${part} PRIVATE -flto=auto -ffat-lto-objects -fno-plt
+      -fno-semantic-interposition --param=max-inline-insns-auto=100
+      --param=max-inline-insns-single=200 --param=inline-unit-growth=100)
   endforeach()
 endif()
 # It registers exit and fork hooks, so dlclose must leave it loaded.

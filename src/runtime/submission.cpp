@@ -27,10 +27,14 @@ job_handle submit_awaited_job(runtime& gpu, job* record) {
   job_handle handle = submit_job(gpu, record);
   const bool was_set_aside = std::exchange(this_thread_role.awaited, outer) == nullptr;
   if (!was_set_aside) return handle;
-  // If that job's function waits in turn, so does the one that this thread is in.
-  std::optional<function_wait> wait;
-  if (is_in_job_function()) wait.emplace();
-  dispatcher::dispatch_of(*record)->serve_own(*record);
+  dispatch& own = *dispatcher::dispatch_of(*record);
+  if (is_in_job_function()) {
+    // If that job's function waits in turn, so does the one that this thread is in.
+    const function_wait wait;
+    own.serve_own(*record);
+  } else {
+    own.serve_own(*record);
+  }
   return handle;
 }
 

@@ -30,8 +30,11 @@ std::array<call_count, 64> call_counts;
 
 std::atomic<int>& own_call_count() {
   static std::atomic<std::size_t> threads{0};
-  thread_local const std::size_t number = threads.fetch_add(1, std::memory_order_relaxed);
-  return call_counts[number % call_counts.size()].calls;
+  thread_local call_count* own = nullptr;
+  if (own == nullptr) [[unlikely]] {
+    own = &call_counts[threads.fetch_add(1, std::memory_order_relaxed) % call_counts.size()];
+  }
+  return own->calls;
 }
 
 void note_fork() {

@@ -104,9 +104,12 @@ class cuda_driver final : public driver {
 
   [[gnu::hot]] thread_binding bind() override {
     CUcontext current = nullptr;
-    api_.cuCtxGetCurrent(&current);
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    api_.cuThreadExchangeStreamCaptureMode(&mode);
+    // Both calls share a guard, which takes two atomic updates (expert.alone).
+    if (const driver_call call; call.is_allowed()) {
+      api_.cuCtxGetCurrent.pointer(&current);
+      api_.cuThreadExchangeStreamCaptureMode.pointer(&mode);
+    }
     return {current != context_ && api_.cuCtxPushCurrent(context_) == status::ok, mode};
   }
 

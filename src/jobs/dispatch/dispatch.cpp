@@ -18,9 +18,9 @@ bool goes_by_mover(const argument& each, direction way) {
 }
 
 bool has_large(const job_group& jobs, direction way) {
-  return !jobs.is_shared() && std::ranges::any_of(jobs.arguments(), [way](const argument& each) {
-    return goes_by_mover(each, way);
-  });
+  if (jobs.is_shared() || jobs.is_all_in_slab()) return false;
+  return std::ranges::any_of(jobs.arguments(),
+                             [way](const argument& each) { return goes_by_mover(each, way); });
 }
 
 // Any thread may then take the dispatch through, whoever the other jobs belong to.

@@ -104,10 +104,7 @@ void job_group::reserve_member() {
 }
 
 slab_placement job_group::add(job& record, const footprint& size) {
-  members_.push_back({.handle = share(record),
-                      .record = &record,
-                      .placement = layout_.add(size),
-                      .is_staged_at_launch = is_staged_at_launch(size)});
+  members_.emplace_back(record, layout_.add(size), is_staged_at_launch(size));
   size_.store(members_.size(), std::memory_order_relaxed);
   has_counted_ = has_counted_ || size.has_counted;
   are_all_zero_copy_ = are_all_zero_copy_ && record.is_zero_copy;

@@ -36,13 +36,19 @@ class job_group {
       abandoned,  ///< Its future has ended while the GPU still works on it.
     };
 
+    member(job& added, const slab_placement& where, bool stages_at_launch)
+        : handle(share(added)),
+          record(&added),
+          placement(where),
+          is_staged_at_launch(stages_at_launch) {}
+
     job_handle handle;
     job* record;
     slab_placement placement;
-    std::shared_ptr<const error> failure{};
+    std::shared_ptr<const error> failure;
     unsigned stage = 0;
     status now = not_started;
-    bool is_staged_at_launch = false;
+    bool is_staged_at_launch;
 
     bool has_started() const { return now != not_started; }
   };

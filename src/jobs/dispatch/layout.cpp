@@ -48,6 +48,10 @@ demand footprint::alone() const {
 footprint plan_routes(std::span<argument> arguments, const job_kind& kind, bool is_shared) {
   footprint size{.entry_bytes = kind.entry_bytes};
   for (argument& each : arguments) {
+    if (each.bytes == 0 && each.counted_element_bytes == 0) {
+      each.way = route::none;
+      continue;
+    }
     // A custom job only says what memory it takes, and moves its data itself.
     each.way = kind.form == job_form::custom ? route::none : route_of(each, is_shared);
     const std::size_t bytes = padded(each.bytes, kind, is_shared);

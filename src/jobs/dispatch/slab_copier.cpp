@@ -12,8 +12,8 @@ void slab_copier::add(const job& record, std::size_t outputs_moved_by) {
     if (is_inward && each.counted_element_bytes != 0) {
       std::memset(slab_ + each.count_offset, 0, sizeof(unsigned long long));
     }
-    const bool goes_this_way = is_inward ? reads(each.mode) : writes(each.mode);
-    if (each.way != route::staged || !goes_this_way || each.data == nullptr) continue;
+    if (each.way != route::staged || each.data == nullptr) continue;
+    if (is_inward ? !reads(each.mode) : !writes(each.mode)) continue;
     std::byte* const staged = slab_ + each.offset - (reads(each.mode) ? 0 : outputs_moved_by);
     if (each.gaps != nullptr) {
       for_each_row(packing_box(each.data, each.gaps, staged, each.bytes, way_),
