@@ -27,8 +27,10 @@ manner streamed_if(bool is_streamed) {
   return is_streamed ? manner::bypassing_cache : manner::one_by_one;
 }
 
-// Another core may have had the record last. Its arguments lie just behind it.
-void prefetch_ahead(std::span<const job_group::member> all, const job_group::member& current) {
+// Another core may have had the record last. Its arguments lie just behind it. GCC takes a function
+// that only prefetches to have no effect, and drops its calls unless it is inlined first.
+[[gnu::always_inline]] inline void prefetch_ahead(std::span<const job_group::member> all,
+                                                  const job_group::member& current) {
   constexpr std::ptrdiff_t distance = 4;
   constexpr std::size_t cache_line = 64;
   constexpr std::size_t usual_bytes = sizeof(job) + 4 * sizeof(argument);
