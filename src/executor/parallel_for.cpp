@@ -28,7 +28,6 @@ void parallel_for(worker_pool& workers, std::size_t helpers, std::size_t count,
   for (task& each : tasks) {
     if (workers.withdraw(each)) left.count_down();
   }
-  workers.spin_for_helpers([&] { return left.try_wait(); });
   left.wait();
 }
 

@@ -102,11 +102,6 @@ inline constexpr duration kept_batch_patience = milliseconds(1);
 /// Each time doubles the number of batches that go straight to them, this many times at most.
 inline constexpr unsigned most_keeping_failures = 8;
 
-// Sharing one call's work with workers (expert.tiny).
-
-/// A thread that has done its share spins this long for theirs, which end at about that time.
-inline constexpr duration last_share_spin = microseconds(250);
-
 // Working around a task that blocks. These keep a promise, that it holds up no other job, and
 // serve no figure.
 

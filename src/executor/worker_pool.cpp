@@ -71,12 +71,6 @@ void worker_pool::wake_helpers(std::size_t count) noexcept {
   }
 }
 
-void worker_pool::spin_for_helpers(const std::function<bool()>& is_over) const {
-  if (settings_.wait == wait_mode::sleep) return;
-  const instant limit = clock::now() + tuning::last_share_spin;
-  while (!is_over() && clock::now() < limit) relax();
-}
-
 void worker_pool::hurry(task& which) noexcept {
   const instant now = clock::now();
   lock_type lock(mutex_);

@@ -54,9 +54,6 @@ class worker_pool {
   /// For tasks that were just posted, and that should all start at once. Left to itself, the pool
   /// wakes each helper only when the one before has come.
   void wake_helpers(std::size_t count) noexcept;
-  /// For a thread that has done its share of some work, while helpers end theirs. It spins until
-  /// `is_over` or for tuning::last_share_spin, and not at all in wait_mode::sleep.
-  void spin_for_helpers(const std::function<bool()>& is_over) const;
   /// Makes the task's next poll due at once.
   void hurry(task& which) noexcept;
 
