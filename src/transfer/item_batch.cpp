@@ -24,15 +24,18 @@ void copy_all(std::span<const host_copy> copies, direction way) {
 
 void item_batch::fill(std::size_t first, std::size_t count) noexcept {
   if (!plan(first, count)) return;
-  copy_all(inputs_, direction::to_device);
+  // The exchanges to come need the slab in the cache, where the last call may have left it. Stores
+  // that bypass the cache would throw it out (expert.tiny).
+  if (is_long_ && suits_exchange()) {
+    copy_all_into_cache(inputs_);
+  } else {
+    copy_all(inputs_, direction::to_device);
+  }
   write_table();
 }
 
 void item_batch::drain_and_fill(std::size_t first, std::size_t count) noexcept {
-  const bool lie_where_inputs_go = is_mapped_ && is_input_mostly_overwritten(all_);
-  const bool are_tiny =
-      all_.inout.bytes + all_.out.bytes < results_.size() * slab_copier::least_gathered_bytes;
-  if (!lie_where_inputs_go || are_tiny) {
+  if (!suits_exchange()) {
     drain();
     return fill(first, count);
   }
@@ -40,6 +43,12 @@ void item_batch::drain_and_fill(std::size_t first, std::size_t count) noexcept {
   if (!repeat_plan(first, count) && !plan(first, count)) return exchange_all(leaving_, {});
   exchange_all(leaving_, inputs_);
   write_table();
+}
+
+// Whether the results lie where the next inputs go, and are not tiny.
+bool item_batch::suits_exchange() const {
+  return is_mapped_ && is_input_mostly_overwritten(all_) &&
+         all_.inout.bytes + all_.out.bytes >= results_.size() * slab_copier::least_gathered_bytes;
 }
 
 // Items are often all of one size. Then only their addresses on the host differ from those in

@@ -24,8 +24,9 @@ class item_batch {
     std::size_t bytes;
   };
 
-  item_batch(device_context& device, const item_order& order, slab memory)
-      : device_(device), order_(order), slab_(memory) {}
+  /// `is_long` is that of the item_plan.
+  item_batch(device_context& device, const item_order& order, slab memory, bool is_long)
+      : device_(device), order_(order), slab_(memory), is_long_(is_long) {}
 
   /// Copies in the inputs of those items, and writes their table.
   void fill(std::size_t first, std::size_t count) noexcept;
@@ -44,6 +45,7 @@ class item_batch {
   const std::optional<error>& failure() const { return failure_ ? failure_ : thrown_; }
 
  private:
+  bool suits_exchange() const;
   bool plan(std::size_t first, std::size_t count) noexcept;
   bool repeat_plan(std::size_t first, std::size_t count) noexcept;
   void write_table() noexcept;
@@ -56,6 +58,7 @@ class item_batch {
   device_context& device_;
   const item_order& order_;
   const slab slab_;
+  const bool is_long_;
 
   slab_placement all_;
   bool is_mapped_ = false;

@@ -130,6 +130,17 @@ item_plan cut_into_batches(const item_order& order, std::vector<item_stretch> st
   return plan;
 }
 
+/// Splits the first batches, so that each runner starts with a different part of one. The link
+/// then has work while most runners are still copying (expert.tiny).
+void stagger_first_batches(item_plan& plan) {
+  for (std::size_t batch = plan.runners / 2; batch > 0; --batch) {
+    const auto end = plan.starts.begin() + static_cast<std::ptrdiff_t>(batch);
+    const std::size_t first = end[-1];
+    const std::size_t part = (*end - first) * batch / plan.runners;
+    if (part != 0) plan.starts.insert(end, first + part);
+  }
+}
+
 }  // namespace
 
 item_plan plan_items(const item_order& order, const item_limits& limits) {
@@ -147,6 +158,7 @@ item_plan plan_items(const item_order& order, const item_limits& limits) {
                                     slabs_for_each_runner * limits.threads);
   plan.runners = std::clamp<std::size_t>(for_each_runner / plan.slab_bytes, 1,
                                          std::min<std::size_t>(limits.threads, plan.batches()));
+  if (plan.is_long()) stagger_first_batches(plan);
   return plan;
 }
 

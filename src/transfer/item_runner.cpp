@@ -42,7 +42,7 @@ void item_runner::start(std::shared_ptr<const item_work> work, std::size_t index
       return static_cast<std::byte*>(all.memory.get()) + offset;
     };
     const item_batch::slab own{part_of(work_->pinned), part_of(work_->device), work_->slab_bytes};
-    each->batch.emplace(owner_.device(), work_->order, own);
+    each->batch.emplace(owner_.device(), work_->order, own, work_->is_long);
     offset += own.bytes;
   }
   owner_.workers().post(*this);

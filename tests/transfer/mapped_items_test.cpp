@@ -102,6 +102,16 @@ TEST(mapped_items, take_the_place_of_results_only_once_those_have_left) {
   }
 }
 
+TEST(mapped_items, of_a_long_list_come_through_its_staggered_first_batches) {
+  runtime_options options;
+  options.transfer_threads = 2;
+  std::vector<words> from = sample_items(3000, 3000, 3000);
+  std::vector<words> to(from.size(), words(3000));
+  EXPECT_EQ(run_as_on_gpu(options, reverse_item(), in_each(from), out_each(to)), 0);
+  for (words& each : from) std::ranges::reverse(each);
+  EXPECT_TRUE(to == from);
+}
+
 TEST(mapped_items, of_one_size_have_their_table_fetched_once_for_each_slab) {
   runtime_options options = small_slabs();
   options.transfer_threads = 1;
