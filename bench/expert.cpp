@@ -67,9 +67,9 @@ void race_tiny(session& run, runtime& gpu) {
     for (const bool is_mapped : {false, true}) {
       const std::string name = (is_mapped ? "hand_mapped_" : "hand_") + std::to_string(batch);
       batch_style style{.jobs = batch, .is_mapped = is_mapped};
-      with_memcpy.push_back({name, [=, &work] { return run_hand_batches(work, jobs, style); }});
+      with_memcpy.push_back({name, [=, &work] { return run_hand_batches(work, style); }});
       const auto try_as = [&](const std::string& way) {
-        by_hand.push_back({name + way, [=, &work] { return run_hand_batches(work, jobs, style); }});
+        by_hand.push_back({name + way, [=, &work] { return run_hand_batches(work, style); }});
       };
       style.has_tuned_copies = true;
       try_as("_tuned");
@@ -83,6 +83,8 @@ void race_tiny(session& run, runtime& gpu) {
       style.most_blocks = 64;
       style.has_window = true;
       if (is_mapped) try_as("_tuned_window");
+      style.is_tapered = true;
+      try_as("_tuned_tapered");
     }
   }
   by_hand.push_back(fastest(run, "expert.tiny_memcpy", with_memcpy));

@@ -125,6 +125,20 @@ class packed_batch {
   std::size_t count_ = 0;
 };
 
+/// The first job of each batch, and then `end`.
+std::vector<std::size_t> batch_starts(std::size_t first, std::size_t end, std::size_t threads,
+                                      const batch_style& style) {
+  std::vector<std::size_t> starts{first};
+  while (starts.back() < end) {
+    const std::size_t left = end - starts.back();
+    const std::size_t opening = style.jobs * starts.size() / threads;
+    const std::size_t closing = std::max(left / (threads * style.depth), style.jobs / 4);
+    const std::size_t tapered = style.is_tapered ? std::min(opening, closing) : left;
+    starts.push_back(starts.back() + std::min({style.jobs, tapered, left}));
+  }
+  return starts;
+}
+
 /// One job in flight.
 struct polled_job {
   enum step { none, kernel, result };
@@ -176,33 +190,37 @@ struct polled_job {
 
 }  // namespace
 
-outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& style) {
+outcome run_hand_batches(workload& work, const batch_style& style) {
   constexpr int threads = 8;
   const std::size_t depth = style.depth;
-  const std::size_t batch = style.jobs;
   std::vector<packed_batch> batches;
   while (batches.size() < depth * threads) {
     // So that no stream or page is used for the first time while the clock runs.
-    batches.emplace_back(style, work.largest_bytes()).begin(work, 0, batch);
+    batches.emplace_back(style, work.largest_bytes()).begin(work, 0, style.jobs);
     batches.back().end(work);
   }
-  const load shares{jobs, threads, threads};
-  std::atomic<std::size_t> taken{0};
   const detail::core_set cores = detail::allowed_cores();
-  return work.run(jobs, [&] {
+  const auto run_all = [&](const std::vector<std::size_t>& starts) {
+    const load shares{starts.size() - 1, threads, threads};
+    std::atomic<std::size_t> taken{0};
     on_threads(threads, [&](int thread) {
       if (style.has_own_cores) detail::confine_this_thread({cores[thread % cores.size()]});
       const auto own = std::span(batches).subspan(thread * depth, depth);
-      const std::size_t end = style.is_balanced ? jobs : shares.first_of(thread + 1);
-      for (std::size_t turn = 0;; ++turn) {
-        const std::size_t first =
-            style.is_balanced ? taken.fetch_add(batch) : shares.first_of(thread) + turn * batch;
-        if (first >= end) break;
-        own[turn % depth].begin(work, first, std::min(first + batch, end));
+      const std::size_t end = shares.first_of(style.is_balanced ? threads : thread + 1);
+      std::size_t turn = 0;
+      for (;; ++turn) {
+        const std::size_t next = style.is_balanced ? taken++ : shares.first_of(thread) + turn;
+        if (next >= end) break;
+        own[turn % depth].begin(work, starts[next], starts[next + 1]);
       }
-      for (packed_batch& each : own) each.end(work);
+      // The oldest first.
+      for (std::size_t i = 0; i < depth; ++i) own[(turn + i) % depth].end(work);
     });
-  });
+  };
+  const std::size_t jobs = work.jobs().size();
+  const std::vector<std::size_t> starts = batch_starts(0, jobs, threads, style);
+  run_all(batch_starts(work.first_warm_up_job(), jobs, threads, style));
+  return work.run(jobs, [&] { run_all(starts); });
 }
 
 outcome run_expert_pool(workload& work, const load& how, pool_style style) {

@@ -15,11 +15,12 @@ struct batch_style {
   std::size_t depth = 3;       ///< Batches in flight for each thread.
   std::size_t most_blocks = 1024;  ///< Of a kernel on the pinned buffer. Each takes jobs in turn.
   bool has_window = false;         ///< That kernel limits the bytes on their way, as Sluice's does.
+  bool is_tapered = false;         ///< The first and last batches are smaller, as Sluice's are.
 };
 
 /// Each of 8 threads packs a batch into one upload, one launch and one download, and keeps a few
 /// such batches in flight. A job's bytes are a multiple of 16.
-outcome run_hand_batches(workload& work, std::size_t jobs, const batch_style& style);
+outcome run_hand_batches(workload& work, const batch_style& style);
 
 enum class pool_style {
   late_download,  ///< The download is enqueued once the kernel has ended.

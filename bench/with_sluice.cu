@@ -81,10 +81,13 @@ outcome run_as_items(runtime& gpu, workload& work) {
     inputs.push_back(work.input(job));
     outputs.push_back(work.output(job));
   }
-  return work.run(inputs.size(), [&] {
-    for_each_item(gpu, batched(work_batch()), in_each(inputs), out_each(outputs), work.salt())
+  const auto run_from = [&](std::size_t first) {
+    for_each_item(gpu, batched(work_batch()), in_each(std::span(inputs).subspan(first)),
+                  out_each(std::span(outputs).subspan(first)), work.salt())
         .get();
-  });
+  };
+  run_from(work.first_warm_up_job());
+  return work.run(inputs.size(), [&] { run_from(0); });
 }
 
 outcome run_one_by_one(runtime& gpu, workload& work) {

@@ -45,6 +45,11 @@ class workload {
   }
   void note_latency(std::size_t job, double seconds) { latencies_s_[job] = seconds; }
 
+  /// Both sides of expert.tiny take the jobs from this one on through just before the clock starts,
+  /// so that both have their pinned memory in the cache. Those jobs' data is gone from it again
+  /// long before their timed turn.
+  std::size_t first_warm_up_job() const { return jobs_.size() - jobs_.size() / 8; }
+
   /// Times `body`, which does the first `count` jobs, and checks every word of their results.
   outcome run(std::size_t count, const std::function<void()>& body);
 
