@@ -130,8 +130,8 @@ item_plan cut_into_batches(const item_order& order, std::vector<item_stretch> st
   return plan;
 }
 
-/// Splits the first batches, so that each runner starts with a different part of one. The link
-/// then has work while most runners are still copying (expert.tiny).
+/// Splits the first batches, most of them unevenly, so that each runner starts with a part of one.
+/// The link then has work while other runners are still copying (expert.tiny).
 void stagger_first_batches(item_plan& plan) {
   for (std::size_t batch = plan.runners / 2; batch > 0; --batch) {
     const auto end = plan.starts.begin() + static_cast<std::ptrdiff_t>(batch);

@@ -93,11 +93,11 @@ TEST(item_plans, are_long_with_many_bytes_for_each_of_several_runners) {
   EXPECT_FALSE(plan_of(std::vector<std::size_t>(4000, 8192), {8, 64 << 20}).is_long());
 }
 
-TEST(item_plans, start_each_runner_of_a_long_list_with_a_different_part_of_a_batch) {
+TEST(item_plans, open_a_long_list_with_uneven_batches) {
   const detail::item_plan plan =
       plan_of(std::vector<std::size_t>(40000, 8192), {8, 64 << 20, nullptr, 300 << 20});
-  std::vector<std::size_t> counts;
-  for (std::size_t i = 0; i < 9; ++i) counts.push_back(plan.starts[i + 1] - plan.starts[i]);
+  std::vector<std::size_t> counts(9);
+  for (std::size_t i = 0; i < counts.size(); ++i) counts[i] = plan.starts[i + 1] - plan.starts[i];
   EXPECT_EQ(counts, (std::vector<std::size_t>{63, 443, 126, 380, 189, 317, 253, 253, 506}));
 }
 

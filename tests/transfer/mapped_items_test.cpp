@@ -102,10 +102,11 @@ TEST(mapped_items, take_the_place_of_results_only_once_those_have_left) {
   }
 }
 
-TEST(mapped_items, of_a_long_list_come_through_its_staggered_first_batches) {
+TEST(mapped_items, of_a_long_list_all_come_back) {
   runtime_options options;
   options.transfer_threads = 2;
-  std::vector<words> from = sample_items(3000, 3000, 3000);
+  // 46 MiB for each of two runners, which makes the plan long.
+  std::vector<words> from = sample_items(4000, 3000, 3000);
   std::vector<words> to(from.size(), words(3000));
   EXPECT_EQ(run_as_on_gpu(options, reverse_item(), in_each(from), out_each(to)), 0);
   for (words& each : from) std::ranges::reverse(each);
