@@ -18,7 +18,8 @@ struct variant {
   std::function<outcome()> run;
 };
 
-/// One run can be off by more than two ways differ, so the best two get two more.
+/// One run can be off by more than two ways differ, so each trial drops only the slower half, and
+/// the best two get two more.
 variant fastest(session& run, const std::string& figure, const std::vector<variant>& all) {
   if (all.size() == 1) return all.front();
   struct tried_way {
@@ -28,13 +29,14 @@ variant fastest(session& run, const std::string& figure, const std::vector<varia
   std::vector<tried_way> field;
   field.reserve(all.size());
   for (const variant& each : all) field.push_back({&each, {}});
-  for (int trial = 0; trial < 3; ++trial) {
+  for (int finals = 0; finals < 3;) {
     for (auto& [way, rates] : field) {
       rates.push_back(run.raw(figure + "_trial." + way->name, "jobs/s", way->run().jobs_per_s));
     }
     std::ranges::sort(field, std::greater(),
                       [](const tried_way& each) { return median(each.rates); });
-    field.resize(2);
+    field.resize(std::max<std::size_t>(2, (field.size() + 1) / 2));
+    if (field.size() == 2) ++finals;
   }
   return *field.front().way;
 }
@@ -80,11 +82,14 @@ void race_tiny(session& run, runtime& gpu) {
       try_as(is_mapped ? "_tuned_striding" : "_tuned_shallow");
       style.has_own_cores = true;
       try_as("_tuned_own_cores");
-      style.most_blocks = 64;
-      style.has_window = true;
-      if (is_mapped) try_as("_tuned_window");
       style.is_tapered = true;
       try_as("_tuned_tapered");
+      if (!is_mapped) continue;
+      style.most_blocks = 64;
+      style.has_window = true;
+      try_as("_tuned_tapered_window");
+      style.is_tapered = false;
+      try_as("_tuned_window");
     }
   }
   by_hand.push_back(fastest(run, "expert.tiny_memcpy", with_memcpy));

@@ -125,19 +125,21 @@ class packed_batch {
   std::size_t count_ = 0;
 };
 
-/// The first job of each batch, and then `end`.
-std::vector<std::size_t> batch_starts(std::size_t first, std::size_t end, std::size_t threads,
-                                      const batch_style& style) {
-  std::vector<std::size_t> starts{first};
-  while (starts.back() < end) {
-    const std::size_t left = end - starts.back();
-    const std::size_t opening = style.jobs * starts.size() / threads;
-    const std::size_t closing = std::max(left / (threads * style.depth), style.jobs / 4);
-    const std::size_t tapered = style.is_tapered ? std::min(opening, closing) : left;
-    starts.push_back(starts.back() + std::min({style.jobs, tapered, left}));
+struct batch_list {
+  batch_list(std::size_t first, std::size_t end, std::size_t threads, const batch_style& style)
+      : starts{first} {
+    while (starts.back() < end) {
+      const std::size_t left = end - starts.back();
+      const std::size_t opening = style.jobs * starts.size() / threads;
+      const std::size_t closing = std::max(left / (threads * style.depth), style.jobs / 4);
+      const std::size_t tapered = style.is_tapered ? std::min(opening, closing) : left;
+      starts.push_back(starts.back() + std::min({style.jobs, tapered, left}));
+    }
   }
-  return starts;
-}
+
+  std::vector<std::size_t> starts;  // The first job of each batch, and then the end.
+  std::atomic<std::size_t> taken{0};
+};
 
 /// One job in flight.
 struct polled_job {
@@ -199,28 +201,29 @@ outcome run_hand_batches(workload& work, const batch_style& style) {
     batches.emplace_back(style, work.largest_bytes()).begin(work, 0, style.jobs);
     batches.back().end(work);
   }
-  const detail::core_set cores = detail::allowed_cores();
-  const auto run_all = [&](const std::vector<std::size_t>& starts) {
-    const load shares{starts.size() - 1, threads, threads};
-    std::atomic<std::size_t> taken{0};
-    on_threads(threads, [&](int thread) {
-      if (style.has_own_cores) detail::confine_this_thread({cores[thread % cores.size()]});
-      const auto own = std::span(batches).subspan(thread * depth, depth);
-      const std::size_t end = shares.first_of(style.is_balanced ? threads : thread + 1);
-      std::size_t turn = 0;
-      for (;; ++turn) {
-        const std::size_t next = style.is_balanced ? taken++ : shares.first_of(thread) + turn;
-        if (next >= end) break;
-        own[turn % depth].begin(work, starts[next], starts[next + 1]);
-      }
-      // The oldest first.
-      for (std::size_t i = 0; i < depth; ++i) own[(turn + i) % depth].end(work);
-    });
+  const auto take_batches = [&](int thread, batch_list& list) {
+    const auto own = std::span(batches).subspan(thread * depth, depth);
+    const load shares{list.starts.size() - 1, threads, threads};
+    const std::size_t end = shares.first_of(style.is_balanced ? threads : thread + 1);
+    std::size_t turn = 0;
+    for (;; ++turn) {
+      const std::size_t next = style.is_balanced ? list.taken++ : shares.first_of(thread) + turn;
+      if (next >= end) break;
+      own[turn % depth].begin(work, list.starts[next], list.starts[next + 1]);
+    }
+    // The oldest first.
+    for (std::size_t i = 0; i < depth; ++i) own[(turn + i) % depth].end(work);
   };
   const std::size_t jobs = work.jobs().size();
-  const std::vector<std::size_t> starts = batch_starts(0, jobs, threads, style);
-  run_all(batch_starts(work.first_warm_up_job(), jobs, threads, style));
-  return work.run(jobs, [&] { run_all(starts); });
+  batch_list warm_up(work.first_warm_up_job(), jobs, threads, style);
+  batch_list timed(0, jobs, threads, style);
+  const detail::core_set cores = detail::allowed_cores();
+  const auto prepare = [&](int thread) {
+    if (style.has_own_cores) detail::confine_this_thread({cores[thread % cores.size()]});
+    take_batches(thread, warm_up);
+  };
+  return work.run_on_threads(jobs, threads, prepare,
+                             [&](int thread) { take_batches(thread, timed); });
 }
 
 outcome run_expert_pool(workload& work, const load& how, pool_style style) {
@@ -235,22 +238,21 @@ outcome run_expert_pool(workload& work, const load& how, pool_style style) {
     places[i].data = style == pool_style::mapped ? places[i].pinned : device.get() + i * stride;
     launch_work(places[i].stream.get(), nullptr, nullptr, 0, 0, 0);
   }
-  check(cudaDeviceSynchronize());
 
   std::atomic<std::size_t> next{0};
-  return work.run(how.jobs, [&] {
-    on_threads(how.threads, [&](int thread) {
-      const auto own = std::span(places).subspan(thread * how.window(), how.window());
-      for (bool is_busy = true; std::exchange(is_busy, false);) {
-        for (polled_job& place : own) {
-          place.poll(work);
-          if (place.awaited == polled_job::none && next < how.jobs) {
-            if (const std::size_t job = next++; job < how.jobs) place.begin(work, job);
-          }
-          is_busy = is_busy || place.awaited != polled_job::none;
+  // A thread's first call costs more than its others.
+  const auto prepare = [](int /*thread*/) { check(cudaDeviceSynchronize()); };
+  return work.run_on_threads(how.jobs, how.threads, prepare, [&](int thread) {
+    const auto own = std::span(places).subspan(thread * how.window(), how.window());
+    for (bool is_busy = true; std::exchange(is_busy, false);) {
+      for (polled_job& place : own) {
+        place.poll(work);
+        if (place.awaited == polled_job::none && next < how.jobs) {
+          if (const std::size_t job = next++; job < how.jobs) place.begin(work, job);
         }
+        is_busy = is_busy || place.awaited != polled_job::none;
       }
-    });
+    }
   });
 }
 

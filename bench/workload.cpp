@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
+#include <latch>
 #include <random>
+#include <thread>
 #include <utility>
 
 namespace sluice::bench {
@@ -13,6 +16,10 @@ constexpr long long long_job_ns = 20'000'000;
 void in_parallel(std::size_t words, const std::function<void(std::size_t, std::size_t)>& body) {
   constexpr int threads = 8;
   on_threads(threads, [&](int i) { body(words * i / threads, words * (i + 1) / threads); });
+}
+
+void spin_until(const std::latch& open) {
+  while (!open.try_wait()) std::this_thread::yield();
 }
 
 }  // namespace
@@ -57,10 +64,49 @@ workload::workload(std::vector<job_spec> jobs)
 }
 
 outcome workload::run(std::size_t count, const std::function<void()>& body) {
+  return check(count, time(body));
+}
+
+outcome workload::run_on_threads(std::size_t count, int threads,
+                                 const std::function<void(int)>& prepare,
+                                 const std::function<void(int)>& body) {
+  std::latch prepared(threads);
+  std::latch started(1);
+  std::latch ended(threads);
+  cost spent{};
+  on_threads(threads, [&](int thread) {
+    // These hold back an exception, which would leave the other threads spinning.
+    std::packaged_task<void(int)> first(prepare);
+    std::packaged_task<void(int)> second(body);
+    first(thread);
+    prepared.count_down();
+    if (thread == 0) {
+      spin_until(prepared);
+      spent = time([&] {
+        started.count_down();
+        second(thread);
+        ended.count_down();
+        spin_until(ended);
+      });
+    } else {
+      spin_until(started);
+      second(thread);
+      ended.count_down();
+      spin_until(ended);
+    }
+    first.get_future().get();
+    second.get_future().get();
+  });
+  return check(count, spent);
+}
+
+cost workload::time(const std::function<void()>& body) {
   ++salt_;
   std::ranges::fill(latencies_s_, 0);
-  const cost spent = measure(body);
+  return measure(body);
+}
 
+outcome workload::check(std::size_t count, cost spent) const {
   const job_spec& last = jobs_.at(count - 1);
   in_parallel(last.first_word + last.words, [this](std::size_t from, std::size_t to) {
     std::uint32_t differences = 0;

@@ -46,15 +46,20 @@ class workload {
   void note_latency(std::size_t job, double seconds) { latencies_s_[job] = seconds; }
 
   /// Both sides of expert.tiny take the jobs from this one on through just before the clock starts,
-  /// so that both have their pinned memory in the cache. Those jobs' data is gone from it again
-  /// long before their timed turn.
+  /// so that both have their pinned memory in the cache.
   std::size_t first_warm_up_job() const { return jobs_.size() - jobs_.size() / 8; }
 
   /// Times `body`, which does the first `count` jobs, and checks every word of their results.
   outcome run(std::size_t count, const std::function<void()>& body);
+  /// The same for `body(0)` to `body(threads - 1)`. The clock starts once each of as many threads
+  /// has called `prepare` and is spinning, and stops before they are joined.
+  outcome run_on_threads(std::size_t count, int threads, const std::function<void(int)>& prepare,
+                         const std::function<void(int)>& body);
 
  private:
   explicit workload(std::vector<job_spec> jobs);
+  cost time(const std::function<void()>& body);
+  outcome check(std::size_t count, cost spent) const;
 
   std::vector<job_spec> jobs_;
   std::vector<double> latencies_s_;
